@@ -1,0 +1,1 @@
+"""What an AlexNet is and how it learns. Only `network`, `checkpoint`, `augmentation` and `training` need torch."""

@@ -1,0 +1,95 @@
+"""AlexNet as plain data, from which the PyTorch network and every ONNX graph are built."""
+
+from typing import Final, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from alexserve.model.options import Preset
+
+POOL_SIZE: Final = 3
+POOL_STRIDE: Final = 2
+FINAL_MAP_SIZE: Final = 6
+DENSE_LAYERS: Final = ("fc6", "fc7", "fc8")
+
+# The paper's local response normalisation. torch and ONNX divide alpha by the window size, which it does not.
+LRN_SIZE: Final = 5
+LRN_ALPHA: Final = 1e-4 * LRN_SIZE
+LRN_BETA: Final = 0.75
+LRN_BIAS: Final = 2.0
+
+
+class Record(BaseModel):
+    """Immutable, validated data that is stored in a manifest."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class Stage(Record):
+    """A convolution and its ReLU, then perhaps local response normalisation, then perhaps max pooling."""
+
+    name: str
+    width: int
+    kernel: int
+    stride: int
+    padding: int
+    groups: int
+    lrn: bool
+    pool: bool
+
+    @property
+    def lrn_name(self) -> str:
+        return f"{self.name}.lrn"
+
+
+class Architecture(Record):
+    preset: str
+    stages: tuple[Stage, ...]
+    batch_norm: bool
+    """Only while training: export folds it into the convolutions."""
+    hidden_width: int
+    dropout: float
+    dropout_position: Literal["before", "after"]
+    """Relative to each of the two hidden layers."""
+
+    @property
+    def feature_count(self) -> int:
+        return self.stages[-1].width * FINAL_MAP_SIZE**2
+
+
+def _stages(*widths: int, groups: int = 1, lrn: bool = False) -> tuple[Stage, ...]:
+    first, second, third, fourth, fifth = widths
+    return (
+        Stage(name="conv1", width=first, kernel=11, stride=4, padding=2, groups=1, lrn=lrn, pool=True),
+        Stage(name="conv2", width=second, kernel=5, stride=1, padding=2, groups=groups, lrn=lrn, pool=True),
+        Stage(name="conv3", width=third, kernel=3, stride=1, padding=1, groups=1, lrn=False, pool=False),
+        Stage(name="conv4", width=fourth, kernel=3, stride=1, padding=1, groups=groups, lrn=False, pool=False),
+        Stage(name="conv5", width=fifth, kernel=3, stride=1, padding=1, groups=groups, lrn=False, pool=True),
+    )
+
+
+PRESETS: Final[dict[Preset, Architecture]] = {
+    "compact": Architecture(
+        preset="compact",
+        stages=_stages(32, 96, 192, 128, 128),
+        batch_norm=True,
+        hidden_width=256,
+        dropout=0.3,
+        dropout_position="before",
+    ),
+    "paper": Architecture(
+        preset="paper",
+        stages=_stages(96, 256, 384, 384, 256, groups=2, lrn=True),
+        batch_norm=False,
+        hidden_width=4096,
+        dropout=0.5,
+        dropout_position="after",
+    ),
+    "torchvision": Architecture(
+        preset="torchvision",
+        stages=_stages(64, 192, 384, 256, 256),
+        batch_norm=False,
+        hidden_width=4096,
+        dropout=0.5,
+        dropout_position="before",
+    ),
+}

@@ -1,0 +1,72 @@
+"""A trained network with all that export needs to know of it, and its file in a training folder."""
+
+from dataclasses import dataclass
+from io import BytesIO
+from pathlib import Path
+from typing import Any, Final
+
+import torch
+from pydantic import JsonValue
+from torch import Tensor
+
+from alexserve.model.architecture import Architecture
+from alexserve.model.errors import UnusableModel
+from alexserve.model.manifest import Preprocessing, require_known_format
+from alexserve.model.network import AlexNet
+from alexserve.model.storage import write_new_files
+
+CHECKPOINT_FILE: Final = "checkpoint.pt"
+FORMAT_VERSION: Final = 1
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    network: AlexNet
+    labels: tuple[str, ...]
+    preprocessing: Preprocessing
+    provenance: dict[str, JsonValue]
+
+
+def save_checkpoint(checkpoint: Checkpoint, folder: Path) -> None:
+    content = {
+        "format_version": FORMAT_VERSION,
+        "architecture": checkpoint.network.architecture.model_dump(),
+        "labels": checkpoint.labels,
+        "preprocessing": checkpoint.preprocessing.model_dump(),
+        "provenance": checkpoint.provenance,
+        "state_dict": checkpoint.network.state_dict(),
+    }
+    torch.save(content, file := BytesIO())
+    write_new_files(folder, {CHECKPOINT_FILE: file.getvalue()})
+
+
+def load_checkpoint(path: Path) -> Checkpoint:
+    content = load_without_running_code(path)
+    try:
+        require_known_format(content["format_version"], FORMAT_VERSION, path)
+        labels = tuple(content["labels"])
+        network = network_from(content["state_dict"], Architecture(**content["architecture"]), len(labels))
+        return Checkpoint(network, labels, Preprocessing(**content["preprocessing"]), content["provenance"])
+    except (KeyError, TypeError, ValueError, RuntimeError) as error:
+        raise UnusableModel(f"{path} is not a checkpoint that `alexserve train` wrote") from error
+
+
+def load_without_running_code(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file:
+        try:
+            content = torch.load(file, map_location="cpu", weights_only=True)
+        except Exception as error:  # damage surfaces as whatever the unpickler trips on
+            raise UnusableModel(
+                f"{path} is damaged, or holds more than plain tensors, and pickled code is never run: "
+                "save weights with torch.save(model.state_dict(), FILE)"
+            ) from error
+    if not isinstance(content, dict):
+        raise UnusableModel(f"{path} holds a {type(content).__name__}, not a state dict")
+    return content
+
+
+def network_from(state: dict[str, Tensor], architecture: Architecture, classes: int) -> AlexNet:
+    with torch.device("meta"):  # spares initialising 60 million weights only to replace them
+        network = AlexNet(architecture, classes)
+    network.load_state_dict(state, assign=True)
+    return network.float().eval()

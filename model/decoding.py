@@ -1,0 +1,157 @@
+"""File -> the central 256 x 256 of the picture that a viewer shows. Training, export and serving all use this."""
+
+import math
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BytesIO
+from pathlib import Path
+from typing import BinaryIO, Final, NamedTuple
+
+import numpy as np
+from PIL import ExifTags, Image, JpegImagePlugin, UnidentifiedImageError
+
+from alexserve.model.colour import Colours
+from alexserve.model.errors import AlexserveError, TooLarge, UnreadableImage
+from alexserve.model.formats import FORMATS, HEAD_SIZE, why_unopened
+from alexserve.model.geometry import PICTURE_SIZE, Picture
+from alexserve.model.options import MAX_MEGAPIXELS
+
+ImageSource = str | os.PathLike[str] | bytes | Image.Image
+Box = tuple[float, float, float, float]
+
+_LONGEST_SIDE: Final = 1_000_000  # Pillow spends memory on each row, however narrow
+_BAND_PIXELS: Final = 1 << 20
+_FILTER: Final = Image.Resampling.BILINEAR
+# libjpeg can decode at 1/2, 1/4 or 1/8 size. Stopping at twice the size wanted leaves the antialiasing to the resize.
+_DRAFT_SIZE: Final = (2 * PICTURE_SIZE, 2 * PICTURE_SIZE)
+
+
+class _Orientation(NamedTuple):
+    upright: Image.Transpose | None = None
+    reverses_x: bool = False
+    reverses_y: bool = False
+
+
+_ORIENTATIONS: Final = {
+    2: _Orientation(Image.Transpose.FLIP_LEFT_RIGHT, reverses_x=True),
+    3: _Orientation(Image.Transpose.ROTATE_180, reverses_x=True, reverses_y=True),
+    4: _Orientation(Image.Transpose.FLIP_TOP_BOTTOM, reverses_y=True),
+    5: _Orientation(Image.Transpose.TRANSPOSE),
+    6: _Orientation(Image.Transpose.ROTATE_270, reverses_y=True),
+    7: _Orientation(Image.Transpose.TRANSVERSE, reverses_x=True, reverses_y=True),
+    8: _Orientation(Image.Transpose.ROTATE_90, reverses_x=True),
+}
+
+
+class Decoder:
+    """Threads may share one. Together they hold at most `max_megapixels` of decoded pixels."""
+
+    def __init__(self, max_megapixels: float = MAX_MEGAPIXELS) -> None:
+        self._max_pixels = self._free_pixels = round(max_megapixels * 1e6)
+        self._pixels_freed = threading.Condition()
+        self._turn = threading.Lock()
+        if Image.MAX_IMAGE_PIXELS is not None:  # Pillow's own limit is global, and would refuse first
+            Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, self._max_pixels)
+
+    def decode(self, source: ImageSource) -> Picture:
+        """Raises `UnreadableImage` or `TooLarge`."""
+        try:
+            if isinstance(source, Image.Image):
+                self._require_within_limits(source)
+                return _central_square(source)
+            with BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
+                return self._decode_file(file)
+        except AlexserveError:
+            raise
+        except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
+            raise TooLarge(f"the picture is over the limit of {self._max_pixels / 1e6:g} megapixels") from error
+        except Exception as error:  # Pillow's plugins report damage with a dozen exception types
+            if isinstance(error, OSError) and error.filename:
+                raise UnreadableImage(f"cannot open the file: {error.strerror}") from error
+            raise UnreadableImage(f"the picture is damaged or cut short ({' '.join(str(error).split())})") from error
+
+    def _decode_file(self, file: BinaryIO) -> Picture:
+        try:
+            image = Image.open(file, formats=FORMATS)
+        except UnidentifiedImageError as error:
+            file.seek(0)
+            raise UnreadableImage(why_unopened(file.read(HEAD_SIZE))) from error
+        self._require_within_limits(image)
+        full_size = image.size
+        # Only JPEG: a HEIC draft is its thumbnail, which need not show the same picture.
+        draft = image.draft(None, _DRAFT_SIZE) if isinstance(image, JpegImagePlugin.JpegImageFile) else None
+        # A progressive JPEG is buffered at full size whatever the draft.
+        with self._holding(math.prod(full_size if image.info.get("progressive") else image.size)):
+            try:
+                return _central_square(image, draft[1][2:] if draft else None)
+            finally:
+                image.close()
+
+    def _require_within_limits(self, image: Image.Image) -> None:
+        width, height = image.size
+        if width * height > self._max_pixels or max(width, height) > _LONGEST_SIDE:
+            raise TooLarge(
+                f"the picture is {width} x {height}, over the limit of {self._max_pixels / 1e6:g} megapixels "
+                f"and {_LONGEST_SIDE:,} pixels a side"
+            )
+
+    @contextmanager
+    def _holding(self, pixels: int) -> Iterator[None]:
+        # Waiting inside `_turn` keeps a stream of small pictures from starving a large one.
+        with self._turn, self._pixels_freed:
+            self._pixels_freed.wait_for(lambda: self._free_pixels >= pixels)
+            self._free_pixels -= pixels
+        try:
+            yield
+        finally:
+            with self._pixels_freed:
+                self._free_pixels += pixels
+                self._pixels_freed.notify()
+
+
+def _central_square(image: Image.Image, extent: tuple[float, float] | None = None) -> Picture:
+    """`extent` is the exact size of a drafted JPEG, whose last row and column are only partly picture."""
+    image.load()  # first, because loading turns a TIFF upright and finds a PNG's trailing EXIF
+    orientation = _orientation(image)
+    width, height = extent or image.size
+    left, right = _central_span(width, min(width, height), orientation.reverses_x)
+    top, bottom = _central_span(height, min(width, height), orientation.reverses_y)
+    square = _resize(image, (left, top, right, bottom))
+    return np.asarray(square if orientation.upright is None else square.transpose(orientation.upright))
+
+
+def _orientation(image: Image.Image) -> _Orientation:
+    try:
+        return _ORIENTATIONS[image.getexif()[ExifTags.Base.Orientation]]
+    except Exception:  # viewers show a photo as stored when its EXIF is missing or damaged
+        return _Orientation()
+
+
+def _central_span(side: float, short_side: float, reverses: bool) -> tuple[float, float]:
+    """The part of one side that torchvision's Resize and CenterCrop would keep of the upright picture."""
+    scaled_side = int(PICTURE_SIZE * side / short_side)
+    start = round((scaled_side - PICTURE_SIZE) / 2)
+    if reverses:
+        start = scaled_side - PICTURE_SIZE - start
+    return side * start / scaled_side, side * (start + PICTURE_SIZE) / scaled_side
+
+
+def _resize(image: Image.Image, box: Box) -> Image.Image:
+    """The box as a 256 x 256 sRGB image. It goes a band of rows at a time, so a huge picture is never copied whole."""
+    left, top, right, bottom = box
+    reach = (right - left) / PICTURE_SIZE + 1  # of the filter, beyond the box
+    x0, y0 = max(0, math.floor(left - reach)), max(0, math.floor(top - reach))
+    x1, y1 = min(image.width, math.ceil(right + reach)), min(image.height, math.ceil(bottom + reach))
+    rows = max(1, _BAND_PIXELS // (x1 - x0))
+    colours = Colours(image)
+    column = None
+    for y in range(y0, y1, rows):
+        band = colours.before_resizing(image.crop((x0, y, x1, min(y + rows, y1))))
+        band = band.resize((PICTURE_SIZE, band.height), _FILTER, (left - x0, 0, right - x0, band.height))
+        column = column or Image.new(band.mode, (PICTURE_SIZE, y1 - y0))
+        column.paste(band, (0, y - y0))
+    assert column
+    square = column.resize((PICTURE_SIZE, PICTURE_SIZE), _FILTER, (0, top - y0, PICTURE_SIZE, bottom - y0))
+    return colours.after_resizing(square)

@@ -1,0 +1,58 @@
+"""The file formats that reach a decoder, and what to say about any other file."""
+
+from typing import Final
+
+import pillow_heif
+from PIL import (
+    AvifImagePlugin,
+    BmpImagePlugin,
+    GifImagePlugin,
+    Image,
+    JpegImagePlugin,
+    PngImagePlugin,
+    TiffImagePlugin,
+    WebPImagePlugin,
+)
+
+pillow_heif.register_heif_opener()
+
+# Naming the plugins spares Pillow importing all of its forty. JPEG's also opens MPO.
+FORMATS: Final = tuple(
+    str(plugin.format)
+    for plugin in (
+        JpegImagePlugin.JpegImageFile,
+        PngImagePlugin.PngImageFile,
+        WebPImagePlugin.WebPImageFile,
+        AvifImagePlugin.AvifImageFile,
+        pillow_heif.HeifImageFile,
+        GifImagePlugin.GifImageFile,
+        BmpImagePlugin.BmpImageFile,
+        TiffImagePlugin.TiffImageFile,
+    )
+)
+SUFFIXES: Final = frozenset({".mpo"} | {suffix for suffix, name in Image.EXTENSION.items() if name in FORMATS})
+HEAD_SIZE: Final = 512
+
+_ADVICE: Final = "use JPEG, PNG, WebP, AVIF, HEIC, GIF, BMP or TIFF"
+_OTHER_FILES: Final = {
+    b"%pdf-": "a PDF document",
+    b"<html": "a web page",
+    b"<!doctype html": "a web page",
+    b"<svg": "an SVG drawing",
+}
+
+
+def format_of(head: bytes) -> str | None:
+    """The format that a file's first bytes claim."""
+    return next((name for name in FORMATS if (accepts := Image.OPEN[name][1]) and accepts(head) is True), None)
+
+
+def why_unopened(head: bytes) -> str:
+    if not head:
+        return "the file is empty"
+    if name := format_of(head):
+        return f"the {name} file is damaged, cut short, or of a kind that cannot be read"
+    for marker, kind in _OTHER_FILES.items():
+        if marker in head.lower():
+            return f"this is {kind}, not a picture made of pixels: {_ADVICE}"
+    return f"this is not a picture in a known format: {_ADVICE}"

@@ -1,0 +1,80 @@
+"""The model folder: `model.onnx`, and the `manifest.json` that describes it."""
+
+import hashlib
+from pathlib import Path
+from typing import Final, Literal
+
+from pydantic import Field, JsonValue, PositiveFloat, ValidationError
+
+from alexserve.model.architecture import Architecture, Record
+from alexserve.model.errors import UnusableModel, first_fault
+
+FORMAT_VERSION: Final = 1
+MANIFEST_FILE: Final = "manifest.json"
+ONNX_FILE: Final = "model.onnx"
+
+
+class Preprocessing(Record):
+    """Scale the short side to `resize`, cut crops of `crop`, then take (pixel / 255 - mean) / std in RGB order."""
+
+    resize: Literal[256] = 256
+    crop: Literal[224] = 224
+    mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.229, 0.224, 0.225)
+
+
+class PrecisionCheck(Record):
+    """How far a reduced precision moved the answers from fp32's. Distances are total variation, from 0 to 1."""
+
+    passed: bool
+    checked_on: Literal["held-out", "generated"]
+    pictures: int
+    mean_distance: float
+    percentile_99_distance: float
+    top1_loss: float | None
+
+
+class Int8(Record):
+    ranges: dict[str, PositiveFloat]
+    """The largest activation that each convolution and each normalisation is expected to give."""
+    check: PrecisionCheck
+
+
+class _Versioned(Record):
+    format_version: int = Field(ge=1)
+
+
+class Manifest(_Versioned):
+    labels: tuple[str, ...] = Field(min_length=2)
+    preprocessing: Preprocessing
+    architecture: Architecture
+    provenance: dict[str, JsonValue]
+    onnx_sha256: str
+    int8: Int8
+
+
+def is_model_folder(folder: Path) -> bool:
+    return (folder / MANIFEST_FILE).is_file()
+
+
+def read_model_folder(folder: Path) -> tuple[Manifest, bytes]:
+    """The manifest and the ONNX file, checked against each other."""
+    try:
+        text = (folder / MANIFEST_FILE).read_text(encoding="utf-8-sig", errors="replace")
+        require_known_format(_Versioned.model_validate_json(text).format_version, FORMAT_VERSION, folder)
+        manifest = Manifest.model_validate_json(text)
+        onnx_model = (folder / ONNX_FILE).read_bytes()
+    except OSError as error:
+        raise UnusableModel(f"{folder} is not a whole model folder: {error.filename}: {error.strerror}") from error
+    except ValidationError as error:
+        raise UnusableModel(f"{folder / MANIFEST_FILE} is damaged: {first_fault(error)}") from error
+    if hashlib.sha256(onnx_model).hexdigest() != manifest.onnx_sha256:
+        raise UnusableModel(f"{folder / ONNX_FILE} is damaged, or is not the file that its manifest describes")
+    return manifest, onnx_model
+
+
+def require_known_format(version: int, newest_known: int, path: Path) -> None:
+    if version > newest_known:
+        raise UnusableModel(
+            f"{path} has format version {version}, and this alexserve reads up to {newest_known}: upgrade alexserve"
+        )

@@ -1,0 +1,53 @@
+"""The PyTorch AlexNet. Its state dict has torchvision's keys for the `torchvision` preset."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+
+from alexserve.model.architecture import LRN_ALPHA, LRN_BETA, LRN_BIAS, LRN_SIZE, POOL_SIZE, POOL_STRIDE, Architecture
+from alexserve.model.manifest import Preprocessing
+
+
+class AlexNet(nn.Module):
+    def __init__(self, architecture: Architecture, classes: int) -> None:
+        super().__init__()
+        self.architecture = architecture
+        self.features = nn.Sequential(*_convolutions(architecture))
+        self.classifier = nn.Sequential(*_head(architecture, classes))
+
+    def forward(self, crops: Tensor) -> Tensor:
+        logits: Tensor = self.classifier(self.features(crops).flatten(1))
+        return logits
+
+
+def _convolutions(architecture: Architecture) -> Iterator[nn.Module]:
+    channels = 3
+    for stage in architecture.stages:
+        bias = not architecture.batch_norm
+        yield nn.Conv2d(channels, stage.width, stage.kernel, stage.stride, stage.padding, 1, stage.groups, bias)
+        if architecture.batch_norm:
+            yield nn.BatchNorm2d(stage.width)
+        yield nn.ReLU(inplace=True)
+        if stage.lrn:
+            yield nn.LocalResponseNorm(LRN_SIZE, LRN_ALPHA, LRN_BETA, LRN_BIAS)
+        if stage.pool:
+            yield nn.MaxPool2d(POOL_SIZE, POOL_STRIDE)
+        channels = stage.width
+
+
+def _head(architecture: Architecture, classes: int) -> Iterator[nn.Module]:
+    for inputs in (architecture.feature_count, architecture.hidden_width):
+        hidden = [nn.Linear(inputs, architecture.hidden_width), nn.ReLU(inplace=True)]
+        dropout = nn.Dropout(architecture.dropout)
+        yield from [dropout, *hidden] if architecture.dropout_position == "before" else [*hidden, dropout]
+    yield nn.Linear(architecture.hidden_width, classes)
+
+
+def normalise(pixels: Tensor, preprocessing: Preprocessing) -> Tensor:
+    """Turn [N, 3, H, W] values from 0 to 255 into the network's input."""
+    mean, std = (
+        255 * torch.tensor(values, device=pixels.device).view(3, 1, 1)
+        for values in (preprocessing.mean, preprocessing.std)
+    )
+    return (pixels - mean) / std
