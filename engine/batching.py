@@ -1,0 +1,160 @@
+"""Worker threads that prepare items one by one and finish them in batches, across requests."""
+
+import contextlib
+import threading
+import time
+import traceback
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, InvalidStateError
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Final, Generic, NamedTuple, TypeVar
+
+from alexserve.model.errors import AlexserveError
+
+Item = TypeVar("Item")
+Prepared = TypeVar("Prepared")
+Answer = TypeVar("Answer")
+
+_LONGEST_HOLD_SECONDS: Final = 0.05
+
+
+@dataclass(eq=False)
+class _Request(Generic[Item, Answer]):
+    size: int
+    waiting: deque[tuple[int, Item]]
+    outcomes: dict[int, Answer | Exception] = field(default_factory=dict)
+    future: Future[list[Answer | Exception]] = field(default_factory=Future)
+
+
+class _Held(NamedTuple, Generic[Item, Prepared, Answer]):
+    request: _Request[Item, Answer]
+    position: int
+    prepared: Prepared
+    since: float
+
+
+class Batcher(Generic[Item, Prepared, Answer]):
+    """No worker ever waits for a batch to fill: batches grow only while there is other work to do meanwhile.
+
+    Requests take turns, an item each, so a large one does not starve small ones. An item that fails gets its
+    exception as its outcome, and harms no other.
+    """
+
+    def __init__(
+        self,
+        prepare: Callable[[Item], Prepared],
+        finish: Callable[[list[Prepared]], list[Answer]],
+        workers: int,
+        largest_batch: int,
+    ) -> None:
+        self._prepare, self._finish, self._largest_batch = prepare, finish, largest_batch
+        self._changed = threading.Condition()
+        self._requests: deque[_Request[Item, Answer]] = deque()
+        self._held: list[_Held[Item, Prepared, Answer]] = []
+        self._closed = False
+        self._workers = [threading.Thread(target=self._work, name="alexserve", daemon=True) for _ in range(workers)]
+        for worker in self._workers:
+            worker.start()
+
+    def submit(self, items: Sequence[Item]) -> Future[list[Answer | Exception]]:
+        """The outcomes, in order. Cancelling the future drops whatever has not been started."""
+        request: _Request[Item, Answer] = _Request(len(items), deque(enumerate(items)))
+        if not items:
+            request.future.set_result([])
+            return request.future
+        with self._changed:
+            if self._closed:
+                raise RuntimeError("the engine is closed")
+            self._requests.append(request)
+            self._changed.notify(len(items))
+        request.future.add_done_callback(partial(self._drop, request.waiting))
+        return request.future
+
+    @property
+    def queue_depth(self) -> int:
+        with self._changed:
+            return sum(len(request.waiting) for request in self._requests)
+
+    def close(self) -> None:
+        """Finish everything that was submitted, and end the workers."""
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+        for worker in self._workers:
+            if worker is not threading.current_thread():  # the garbage collector may close it from any thread
+                worker.join()
+
+    def _drop(self, waiting: deque[tuple[int, Item]], _future: object) -> None:
+        with self._changed:
+            waiting.clear()
+
+    def _work(self) -> None:
+        while task := self._next_task():
+            task()
+            del task  # or an idle worker would keep its last upload alive
+
+    def _next_task(self) -> Callable[[], None] | None:
+        with self._changed:
+            while True:
+                if self._held and self._batch_is_due():
+                    batch, self._held = self._held[: self._largest_batch], self._held[self._largest_batch :]
+                    return partial(self._finish_batch, batch)
+                if self._requests:
+                    if task := self._take_turn(self._requests.popleft()):
+                        return task
+                elif self._closed:
+                    return None
+                else:
+                    self._changed.wait()
+
+    def _batch_is_due(self) -> bool:
+        overdue = time.monotonic() - self._held[0].since > _LONGEST_HOLD_SECONDS
+        return not self._requests or len(self._held) >= self._largest_batch or overdue
+
+    def _take_turn(self, request: _Request[Item, Answer]) -> Callable[[], None] | None:
+        if not request.waiting:
+            return None
+        task = partial(self._prepare_item, request, *request.waiting.popleft())
+        if request.waiting:
+            self._requests.append(request)
+        return task
+
+    def _prepare_item(self, request: _Request[Item, Answer], position: int, item: Item) -> None:
+        try:
+            prepared = self._prepare(item)
+        except Exception as error:
+            self._settle(request, position, _without_frames(error))
+        else:
+            with self._changed:
+                self._held.append(_Held(request, position, prepared, time.monotonic()))
+
+    def _finish_batch(self, batch: list[_Held[Item, Prepared, Answer]]) -> None:
+        try:
+            answers = self._finish([held.prepared for held in batch])
+        except Exception as error:
+            if len(batch) == 1:
+                self._settle(batch[0].request, batch[0].position, _without_frames(error))
+            else:
+                for held in batch:
+                    self._finish_batch([held])
+        else:
+            for held, answer in zip(batch, answers, strict=True):
+                self._settle(held.request, held.position, answer)
+
+    def _settle(self, request: _Request[Item, Answer], position: int, outcome: Answer | Exception) -> None:
+        with self._changed:
+            request.outcomes[position] = outcome
+            if len(request.outcomes) < request.size:
+                return
+        with contextlib.suppress(InvalidStateError):  # cancelled meanwhile
+            request.future.set_result([request.outcomes[position] for position in range(request.size)])
+
+
+def _without_frames(error: Exception) -> Exception:
+    """Frames would keep a whole upload and its pixels alive until a garbage collection, so keep only their text."""
+    if not isinstance(error, AlexserveError):
+        error.add_note("".join(traceback.format_tb(error.__traceback__)))
+    error.__cause__ = error.__context__ = None
+    return error.with_traceback(None)

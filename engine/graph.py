@@ -1,0 +1,62 @@
+"""Writing ONNX graphs as ordinary expressions, and reading weights back out of one."""
+
+from collections.abc import Mapping, Sequence
+from typing import Final
+
+import numpy as np
+import onnx
+from numpy.typing import DTypeLike, NDArray
+from onnx import helper, numpy_helper
+
+Floats = NDArray[np.float32]
+Weights = Mapping[str, Floats]
+"""By name: `conv1.weight` [out, in, height, width], `fc6.weight` [out, in], `conv1.bias` and so on."""
+
+Operand = str | np.ndarray | np.generic
+"""The name of a value in the graph, or a constant."""
+
+_OPSET: Final = 18
+_IR_VERSION: Final = 8
+
+
+class Graph:
+    """One input, one output. Nodes go straight into the model, as each copy of it can be hundreds of megabytes."""
+
+    def __init__(self, name: str, dtype: DTypeLike, shape: Sequence[int | str]) -> None:
+        self._model = onnx.ModelProto(ir_version=_IR_VERSION, producer_name="alexserve")
+        self._model.opset_import.append(helper.make_opsetid("", _OPSET))
+        self._graph = self._model.graph
+        self._graph.name = "alexnet"
+        self._graph.input.append(
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
+        )
+        self.input = name
+
+    def constant(self, value: np.ndarray | np.generic, name: str | None = None) -> str:
+        name = name or f"constant{len(self._graph.initializer)}"
+        self._graph.initializer.add().CopyFrom(numpy_helper.from_array(np.asarray(value), name))
+        return name
+
+    def __call__(self, operator: str, *operands: Operand, **attributes: object) -> str:
+        """Add a node, and return the name of its result."""
+        inputs = [operand if isinstance(operand, str) else self.constant(operand) for operand in operands]
+        result = f"{operator}{len(self._graph.node)}"
+        self._graph.node.append(helper.make_node(operator, inputs, [result], result, None, None, None, **attributes))
+        return result
+
+    def finish(self, name: str, shape: Sequence[int | str]) -> bytes:
+        """The serialised model, whose float output `name` is the last node's result."""
+        self._graph.node[-1].output[0] = name
+        self._graph.output.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape))
+        serialised: bytes = self._model.SerializeToString()
+        return serialised
+
+
+def integers(*values: int) -> NDArray[np.int64]:
+    return np.array(values, np.int64)
+
+
+def weights_in(onnx_model: bytes) -> Weights:
+    return {
+        tensor.name: numpy_helper.to_array(tensor) for tensor in onnx.load_from_string(onnx_model).graph.initializer
+    }

@@ -1,0 +1,147 @@
+"""AlexNet in int8 for CPUs: unsigned activations, and signed weights with a scale for each output channel."""
+
+import math
+from collections.abc import Mapping
+from typing import Final
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import TensorProto
+
+from alexserve.engine.float_graphs import class_count, local_response_norm
+from alexserve.engine.graph import Floats, Graph, Weights, integers
+from alexserve.engine.windows import Layout, Rows
+from alexserve.model.architecture import DENSE_LAYERS, POOL_SIZE, POOL_STRIDE, Architecture, Stage
+from alexserve.model.geometry import PICTURE_SIZE
+from alexserve.model.manifest import Preprocessing
+
+_CHANNELS_FIRST: Final = [0, 3, 1, 2]
+_CHANNELS_LAST: Final = [0, 2, 3, 1]
+_ZERO: Final = np.uint8(0)
+_TINY: Final = np.float32(1e-20)  # keeps a row of zeros from being divided by zero
+
+
+def trunk(
+    architecture: Architecture, preprocessing: Preprocessing, weights: Weights, ranges: Mapping[str, float], crops: int
+) -> bytes:
+    """One uint8 picture -> features [crops, F]."""
+    graph = Graph("picture", np.uint8, [PICTURE_SIZE, PICTURE_SIZE, 3])
+    table = _Table(graph, crops)
+    for stage in architecture.stages:
+        weight, bias = weights[f"{stage.name}.weight"], weights[f"{stage.name}.bias"]
+        if stage is architecture.stages[0]:
+            table.convolve_pixels(stage, weight, bias, preprocessing, ranges[stage.name])
+        else:
+            table.convolve(stage, weight, bias, ranges[stage.name])
+        if stage.lrn:
+            table.normalise(ranges[stage.lrn_name])
+        if stage.pool:
+            table.pool()
+    table.spread_over_crops()
+    return graph.finish("features", [crops, architecture.feature_count])
+
+
+def head(architecture: Architecture, weights: Weights) -> bytes:
+    """Features [N, F] -> logits [N, classes].
+
+    Each row is scaled by its own maximum. So no range can clip it, and no row affects another's answer.
+    """
+    graph = Graph("features", np.float32, ["N", architecture.feature_count])
+    x = graph.input
+    for layer in DENSE_LAYERS:
+        weight, weight_scale = _quantise(weights[f"{layer}.weight"])
+        row_scale = graph("Div", graph("Max", graph("ReduceMax", x, integers(1)), _TINY), np.float32(255))
+        x = graph("QuantizeLinear", graph("Div", x, row_scale), np.float32(1), _ZERO)
+        x = graph("Cast", graph("MatMulInteger", x, weight.T), to=TensorProto.FLOAT)
+        x = graph("Add", graph("Mul", graph("Mul", x, row_scale), weight_scale), weights[f"{layer}.bias"])
+        if layer != DENSE_LAYERS[-1]:
+            x = graph("Relu", x)
+    return graph.finish("logits", ["N", class_count(weights)])
+
+
+def _quantise(weight: Floats, least_scale: Floats | np.float32 = _TINY) -> tuple[NDArray[np.int8], Floats]:
+    rows = weight.reshape(len(weight), -1)
+    scale = np.maximum(np.maximum(rows.max(axis=1), -rows.min(axis=1)) / 127, least_scale)
+    scaled = rows / scale[:, None]
+    return np.rint(scaled, out=scaled).astype(np.int8).reshape(weight.shape), scale
+
+
+class _Table:
+    """The current layer's uint8 values, one row for each distinct position (see `windows`), and the next steps.
+
+    The transposes around each operator cost nothing: ONNX Runtime cancels them against its channels-last kernels.
+    Naming those kernels here would escape its guard against saturation on CPUs without VNNI.
+    """
+
+    def __init__(self, graph: Graph, crops: int) -> None:
+        self._graph = graph
+        self._values = graph("Transpose", graph("Unsqueeze", graph.input, integers(0)), perm=_CHANNELS_FIRST)
+        self._layout = Layout.of_pixels(crops)
+        self._channels = 3
+        self._scale = np.float32(1)
+
+    def convolve_pixels(
+        self, stage: Stage, weight: Floats, bias: Floats, preprocessing: Preprocessing, largest: float
+    ) -> None:
+        """The first convolution, on raw pixels: normalising them is folded into its weights."""
+        mean, std = 255 * np.array([preprocessing.mean, preprocessing.std], np.float32)
+        # Three channels leave vector units idle. Regrouped into 4 x 4 blocks, 11 x 11 x 3 becomes 3 x 3 x 48.
+        block, blocks = stage.stride, math.ceil(stage.kernel / stage.stride)
+        self._gather(block, block, stage.padding, padding_value=np.rint(mean))
+        self._channels *= block * block
+        spare = (0, block * blocks - stage.kernel)
+        weight = np.pad(weight / std[:, None, None], [(0, 0), (0, 0), spare, spare])
+        weight = weight.reshape(-1, 3, blocks, block, blocks, block).transpose(0, 3, 5, 1, 2, 4)
+        regrouped = stage.model_copy(update={"kernel": blocks, "stride": 1, "padding": 0})
+        self.convolve(regrouped, weight, bias, largest, subtract=np.tile(mean, block * block))
+
+    def convolve(
+        self, stage: Stage, weight: Floats, bias: Floats, largest: float, subtract: Floats | None = None
+    ) -> None:
+        """Convolution and ReLU: unsigned output has nothing below zero. `subtract` comes off each input channel."""
+        # A nearly dead channel's scale must still leave its bias inside 32 bits.
+        least_scale = np.maximum(np.abs(bias) / self._scale / 2**30, _TINY)
+        levels, weight_scale = _quantise(weight.reshape(stage.width, -1, 1, stage.kernel**2), least_scale)
+        bias = bias / (self._scale * weight_scale)
+        if subtract is not None:
+            bias -= levels.sum(axis=(2, 3)) @ subtract
+        self._gather(stage.kernel, stage.stride, stage.padding)
+        scale = np.float32(largest / 255)
+        self._values = self._graph(
+            "QLinearConv",
+            *(self._values, self._scale, _ZERO),
+            *(levels, weight_scale, np.zeros(stage.width, np.int8)),
+            *(scale, _ZERO),
+            np.rint(bias).astype(np.int32),
+            group=stage.groups,
+        )
+        self._channels, self._scale = stage.width, scale
+
+    def normalise(self, largest: float) -> None:
+        x = local_response_norm(self._graph, self._graph("DequantizeLinear", self._values, self._scale))
+        self._scale = np.float32(largest / 255)
+        self._values = self._graph("QuantizeLinear", x, self._scale, _ZERO)
+
+    def pool(self) -> None:
+        self._gather(POOL_SIZE, POOL_STRIDE, padding=0)
+        self._values = self._graph("MaxPool", self._values, kernel_shape=[1, POOL_SIZE**2])
+
+    def spread_over_crops(self) -> None:
+        """End with each crop's float features, in the order that PyTorch flattens them."""
+        maps = self._look_up(self._rows(), self._layout.rows)
+        self._graph("DequantizeLinear", self._graph("Flatten", maps), self._scale)
+
+    def _gather(self, size: int, stride: int, padding: int, padding_value: Floats | int = 0) -> None:
+        """Lay each distinct window out as one line of an image, [1, channels, windows, size * size]."""
+        rows = self._rows()
+        if padding:
+            rows = self._graph("Concat", rows, np.full((1, self._channels), padding_value, np.uint8), axis=0)
+        windows, self._layout = self._layout.windows(size, stride, padding)
+        self._values = self._look_up(rows, windows[None])
+
+    def _rows(self) -> str:
+        channels_last = self._graph("Transpose", self._values, perm=_CHANNELS_LAST)
+        return self._graph("Reshape", channels_last, integers(-1, self._channels))
+
+    def _look_up(self, rows: str, indices: Rows) -> str:
+        return self._graph("Transpose", self._graph("Gather", rows, indices), perm=_CHANNELS_FIRST)

@@ -1,0 +1,40 @@
+"""A model folder, loaded and warm."""
+
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+
+from alexserve.engine.float_graphs import class_count
+from alexserve.engine.graph import weights_in
+from alexserve.engine.runner import Runner
+from alexserve.engine.runtime import Device
+from alexserve.model.errors import UnusableModel
+from alexserve.model.geometry import PICTURE_SIZE
+from alexserve.model.manifest import read_model_folder
+from alexserve.model.options import CropCount, PrecisionChoice
+
+
+class LoadedModel:
+    def __init__(self, name: str, folder: Path, device: Device, precision: PrecisionChoice) -> None:
+        self.name = name
+        self.folder = folder
+        self.device = device
+        self.manifest, onnx_model = read_model_folder(folder)
+        manifest, labels = self.manifest, self.manifest.labels
+        in_int8 = device == "cpu" and precision == "auto" and manifest.int8.check.passed
+        try:
+            weights = weights_in(onnx_model)
+            del onnx_model
+            if (outputs := class_count(weights)) != len(labels):
+                raise ValueError(f"it has {len(labels)} labels for {outputs} outputs")
+            ranges = manifest.int8.ranges if in_int8 else None
+            self.runner = Runner(manifest.architecture, manifest.preprocessing, weights, device, ranges)
+            self.try_out()
+        except Exception as error:  # a manifest that is at odds with the weights can fail anywhere in numpy or ONNX
+            raise UnusableModel(f"the model in {folder} does not run: {' '.join(str(error).split())}") from error
+
+    def try_out(self) -> None:
+        """Run every graph, which also warms it. Raises `InferenceFailed`."""
+        grey = np.full((PICTURE_SIZE, PICTURE_SIZE, 3), 128, np.uint8)
+        self.runner.probabilities([self.runner.features(grey, crops) for crops in get_args(CropCount)])
