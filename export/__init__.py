@@ -1,0 +1,1 @@
+"""Weights -> a checked model folder. Only `imagenet` works without torch."""

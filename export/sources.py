@@ -1,0 +1,69 @@
+"""What can be exported: `imagenet`, a training folder, or a state dict in torchvision's layout."""
+
+from pathlib import Path
+
+from torch import Tensor
+from torchvision.models import AlexNet_Weights
+
+from alexserve.export import imagenet
+from alexserve.model.architecture import PRESETS
+from alexserve.model.checkpoint import (
+    CHECKPOINT_FILE,
+    Checkpoint,
+    load_checkpoint,
+    load_without_running_code,
+    network_from,
+)
+from alexserve.model.errors import InvalidRequest, UnusableModel
+from alexserve.model.manifest import Preprocessing
+
+
+def load_source(source: str, labels_file: Path | None = None) -> Checkpoint:
+    path = Path(source)
+    if (path / CHECKPOINT_FILE).is_file():
+        if labels_file:
+            raise InvalidRequest("--labels is for a state dict: a training folder has its own labels")
+        return load_checkpoint(path / CHECKPOINT_FILE)
+    if path.is_file():
+        return _load_state_dict(path, labels_file)
+    if source == imagenet.NAME:
+        return _load_state_dict(imagenet.fetch_weights(), labels_file)
+    raise UnusableModel(f"{source} is not `imagenet`, a file of weights, or a folder with a {CHECKPOINT_FILE}")
+
+
+def _load_state_dict(path: Path, labels_file: Path | None) -> Checkpoint:
+    state = load_without_running_code(path)
+    if "format_version" in state:
+        raise InvalidRequest(f"{path} was written by `alexserve train`: give its folder, {path.parent}")
+    # Training scripts often nest the weights, and DataParallel and torch.compile add to their names.
+    state = next(
+        (state[key] for key in ("state_dict", "model_state_dict", "model") if isinstance(state.get(key), dict)), state
+    )
+    state = {str(key).replace("module.", "").replace("_orig_mod.", ""): value for key, value in state.items()}
+    last_bias = state.get("classifier.6.bias")
+    if not isinstance(last_bias, Tensor):
+        raise UnusableModel(f"{path} is not in torchvision's AlexNet layout: it has no classifier.6.bias")
+    try:
+        network = network_from(state, PRESETS["torchvision"], last_bias.numel())
+    except RuntimeError as error:
+        first_mismatch = str(error).splitlines()[1].strip()
+        raise UnusableModel(f"{path} is not in torchvision's AlexNet layout: {first_mismatch}") from error
+    return Checkpoint(network, _labels(last_bias.numel(), labels_file), Preprocessing(), {"source": path.name})
+
+
+def _labels(outputs: int, file: Path | None) -> tuple[str, ...]:
+    if outputs < 2:
+        raise UnusableModel("the weights have one output, and a softmax classifier needs two or more")
+    if file is None:
+        labels = AlexNet_Weights.IMAGENET1K_V1.meta["categories"]
+        if outputs != len(labels):
+            raise InvalidRequest(f"the weights have {outputs} outputs: name them with --labels FILE, one to a line")
+        return tuple(labels)
+    try:
+        text = file.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InvalidRequest(f"{file} is not UTF-8 text: save it as UTF-8") from error
+    labels = [label for line in text.splitlines() if (label := line.strip())]
+    if len(labels) != outputs:
+        raise InvalidRequest(f"{file} has {len(labels)} labels, one to a line, but the weights have {outputs} outputs")
+    return tuple(labels)
