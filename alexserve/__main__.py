@@ -1,0 +1,3 @@
+from alexserve.cli import main
+
+main()

@@ -1,0 +1,81 @@
+"""From what a user calls a model to its folder."""
+
+import logging
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Final
+
+from alexserve.export import imagenet
+from alexserve.model.errors import AlexserveError, InvalidRequest, UnknownModel, UnusableModel
+from alexserve.model.manifest import MANIFEST_FILE, is_model_folder
+
+log = logging.getLogger(__name__)
+
+ModelChoice = str | os.PathLike[str]
+
+BUILT_IN: Final = Path(__file__).parent / "flowers"
+BUILT_IN_NOTICE: Final = (
+    "The built-in model knows five flowers and nothing else: daisy, dandelion, roses, sunflowers, tulips. "
+    'For 1000 everyday classes, pip install ".[train]" and choose the model `imagenet`.'
+)
+
+
+def find_models(choices: Sequence[ModelChoice]) -> dict[str, Path]:
+    """Folders by model name, in the order given. With no choice, the built-in model."""
+    folders: dict[str, Path] = {}
+    for folder in [_find(os.fspath(choice)) for choice in choices] or [BUILT_IN]:
+        name = Path(os.path.abspath(folder)).name  # noqa: PTH100 (resolve() would rename a link such as `latest`)
+        if folders.setdefault(name, folder) != folder:
+            raise InvalidRequest(f"{folders[name]} and {folder} would both be called {name!r}: rename one")
+    return folders
+
+
+def require_train_extra(purpose: str) -> None:
+    if not all(find_spec(package) for package in ("torch", "torchvision", "pooch")):
+        raise AlexserveError(f'{purpose} needs PyTorch: in the alexserve checkout, run pip install ".[train]"')
+
+
+def _find(choice: str) -> Path:
+    folder = Path(choice).expanduser()
+    if is_model_folder(folder):
+        return folder
+    if choice == BUILT_IN.name:
+        return BUILT_IN
+    if choice == imagenet.NAME:
+        return _converted_imagenet()
+    if folder.is_file():
+        raise UnknownModel(f"{folder} is a file, and a model is a folder: `alexserve export` makes one from weights")
+    if folder.is_dir():
+        raise UnknownModel(f"{folder} is not a model folder: it has no {MANIFEST_FILE}")
+    raise UnknownModel(f"there is no model {choice!r}: choose flowers, imagenet, or a folder from `train` or `export`")
+
+
+def _converted_imagenet() -> Path:
+    folder = imagenet.cache_folder() / imagenet.NAME
+    if is_model_folder(folder):
+        return folder
+    require_train_extra("The first use of `imagenet`")
+    from filelock import FileLock
+
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_suffix(".lock")):
+        if not is_model_folder(folder):  # another process may have held the lock
+            _convert(imagenet.fetch_weights(), folder)
+    return folder
+
+
+def _convert(weights: Path, folder: Path) -> None:
+    """In a process of its own, which takes torch and its memory with it when it ends."""
+    log.info("Converting the ImageNet weights into %s", folder)
+    shutil.rmtree(folder, ignore_errors=True)  # whatever an interrupted conversion left
+    command = [sys.executable, "-P", "-m", "alexserve", "export", str(weights), "--out", str(folder)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    last_line = done.stderr.strip().rpartition("\n")[2]
+    if done.returncode:
+        raise UnusableModel(f"converting {weights} failed with status {done.returncode}: {last_line}")
+    log.info("%s", last_line)

@@ -1,0 +1,44 @@
+"""The options of `alexserve serve`, made from the fields of `Settings`. Each is also a variable."""
+
+from collections.abc import Callable
+from typing import Literal, get_args, get_origin
+
+import click
+
+from alexserve.app.settings import Settings
+
+Command = Callable[..., None]
+
+
+class _CommaSeparatedInVariables(click.types.StringParamType):
+    envvar_list_splitter = ","
+
+    def split_envvar_value(self, rv: str) -> list[str]:
+        return [part.strip() for part in super().split_envvar_value(rv) if part.strip()]
+
+
+model_argument = click.argument(
+    "models",
+    metavar="[MODEL]...",
+    nargs=-1,
+    type=_CommaSeparatedInVariables(),
+    envvar=["ALEXSERVE_MODEL", "ALEXSERVE_MODELS"],
+)
+
+
+def settings_options(command: Command) -> Command:
+    """Values stay text here, for `Settings` to convert and check."""
+    for name, field in reversed(Settings.model_fields.items()):
+        flag, kind = f"--{name.replace('_', '-')}", get_origin(field.annotation)
+        is_switch = field.annotation is bool
+        command = click.option(
+            f"{flag}/--no-{flag[2:]}" if is_switch else flag,
+            type=bool if is_switch else _CommaSeparatedInVariables(),
+            metavar="|".join(get_args(field.annotation)) if kind is Literal else field.title,
+            multiple=kind is tuple,
+            default=field.default,
+            envvar=f"ALEXSERVE_{name.upper()}",
+            show_envvar=True,
+            help=field.description,
+        )(command)
+    return command

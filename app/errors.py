@@ -1,0 +1,71 @@
+"""How each failure reaches an HTTP caller."""
+
+import traceback
+from http import HTTPStatus
+from typing import Final
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from alexserve.app.schemas import json_response
+from alexserve.engine.results import Problem
+from alexserve.model.errors import AlexserveError, InvalidRequest, TooLarge, UnknownModel, UnreadableImage
+
+
+class Unauthorised(AlexserveError):
+    code = "unauthorized"
+
+
+class UploadStalled(AlexserveError):
+    code = "upload_timeout"
+
+
+class CallerLeft(AlexserveError):
+    code = "caller_left"
+
+
+class Overloaded(AlexserveError):
+    code = "overloaded"
+
+
+class NotReady(AlexserveError):
+    code = "not_ready"
+
+
+_STATUSES: Final[dict[type[AlexserveError], int]] = {
+    InvalidRequest: 400,
+    UnreadableImage: 400,
+    Unauthorised: 401,
+    UnknownModel: 404,
+    UploadStalled: 408,
+    TooLarge: 413,
+    CallerLeft: 499,  # nginx's number for it: only the log sees this one
+    Overloaded: 503,
+    NotReady: 503,
+}
+_HEADERS: Final = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+
+
+def handle_errors(app: FastAPI) -> None:
+    for kind in (AlexserveError, RequestValidationError, HTTPException):
+        app.add_exception_handler(kind, error_response)
+
+
+async def error_response(request: Request, error: Exception) -> Response:
+    headers = None
+    match error:
+        case AlexserveError():
+            status, problem = _STATUSES.get(type(error), 500), Problem.of(error)
+        case RequestValidationError():
+            fault = error.errors()[0]
+            status, problem = 400, Problem.of(InvalidRequest(f"{fault['loc'][-1]}: {fault['msg']}"))
+        case HTTPException():
+            status, headers = error.status_code, error.headers
+            problem = Problem(code=HTTPStatus(status).name.lower(), detail=f"{error.detail}: /docs lists the routes")
+        case _:
+            status, problem = 500, Problem(code="internal_error", detail="the server's log has the cause")
+    request.state.error_code = problem.code
+    # The frames hold the upload, and often the error itself: a cycle that would outlive the request.
+    traceback.clear_frames(error.__traceback__)
+    return json_response(problem, status, headers or _HEADERS.get(status))

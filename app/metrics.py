@@ -1,0 +1,47 @@
+"""Prometheus metrics."""
+
+from typing import Final
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+from alexserve.app.service import Service
+from alexserve.engine.core import Observer
+
+_SECONDS: Final = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30)
+
+
+class Metrics(Observer):
+    def __init__(self, service: Service) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        self._requests = Counter("alexserve_requests", "Requests answered.", ["route", "status"], registry=registry)
+        self._errors = Counter("alexserve_errors", "Requests refused or failed.", ["code"], registry=registry)
+        self._latency = Histogram(
+            "alexserve_request_seconds", "Time to answer a request.", ["route"], buckets=_SECONDS, registry=registry
+        )
+        self._stages = Histogram(
+            "alexserve_stage_seconds",
+            "Time in each stage: for a picture, or in the head for a batch.",
+            ["stage"],
+            buckets=_SECONDS,
+            registry=registry,
+        )
+        self._batches = Histogram(
+            "alexserve_batch_size", "Pictures in a pass through the head.", buckets=(1, 2, 4, 8, 16), registry=registry
+        )
+        depth = Gauge("alexserve_queue_depth", "Pictures waiting for a worker.", registry=registry)
+        depth.set_function(lambda: service.engine.queue_depth)
+        held = Gauge("alexserve_queued_bytes", "Bytes counted against --max-queued-mb.", registry=registry)
+        held.set_function(lambda: service.admission.held_bytes)
+
+    def request_ended(self, route: str, status: int, error_code: str | None, seconds: float) -> None:
+        self._requests.labels(route, status).inc()
+        self._latency.labels(route).observe(seconds)
+        if error_code:
+            self._errors.labels(error_code).inc()
+
+    def stage_took(self, stage: str, seconds: float) -> None:
+        self._stages.labels(stage).observe(seconds)
+
+    def batch_ran(self, pictures: int) -> None:
+        self._batches.observe(pictures)

@@ -1,0 +1,98 @@
+"""What happens around every request."""
+
+import asyncio
+import logging
+import re
+import secrets
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Final
+
+from fastapi import Request
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from alexserve.app.errors import error_response
+from alexserve.app.metrics import Metrics
+
+log = logging.getLogger(__name__)
+
+_ACCEPTABLE_ID: Final = re.compile(r"[\w.-]{1,64}", re.ASCII)
+_LONGEST_DRAIN_SECONDS: Final = 10
+
+
+@dataclass
+class Recording:
+    """Gives each request an id, a line in the log and a count. No header, query or body is recorded."""
+
+    app: ASGIApp
+    metrics: Metrics
+    access_log: bool
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self.app(scope, receive, send)
+        request, start, status = Request(scope), time.perf_counter(), 0
+        offered_id = request.headers.get("x-request-id", "")
+        request_id = offered_id if _ACCEPTABLE_ID.fullmatch(offered_id) else secrets.token_hex(8)
+
+        async def send_with_id(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                MutableHeaders(scope=message)["x-request-id"] = request_id
+                record(time.perf_counter() - start)
+            await send(message)
+
+        def record(seconds: float) -> None:
+            code = getattr(request.state, "error_code", None)
+            # A route's pattern, as paths that callers invent would each add a series.
+            self.metrics.request_ended(getattr(scope.get("route"), "path", "other"), status, code, seconds)
+            if self.access_log:
+                outcome = f"{status} {code}" if code else status
+                log.info("%s %s %.200r %s %.1f ms", request_id, request.method, scope["path"], outcome, 1000 * seconds)
+
+        try:
+            await self.app(scope, receive, send_with_id)
+        except Exception as error:
+            log.exception("%s failed", request_id)
+            if not status:
+                await (await error_response(request, error))(scope, receive, send_with_id)
+        return None
+
+
+@dataclass
+class Draining:
+    """After an early refusal, discards the rest of the upload before closing the connection.
+
+    Closing at once would reset it, and most clients, still sending, would report that instead of the refusal.
+    """
+
+    app: ASGIApp
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self.app(scope, receive, send)
+        headers = Headers(scope=scope)
+        unread = headers.get("content-length", "0") != "0" or "transfer-encoding" in headers
+
+        async def watched_receive() -> Message:
+            nonlocal unread
+            message = await receive()
+            unread = message.get("more_body", False)
+            return message
+
+        async def draining_send(message: Message) -> None:
+            if unread and message["type"] == "http.response.start":
+                MutableHeaders(scope=message)["connection"] = "close"
+            elif unread and not message.get("more_body"):
+                await send({**message, "more_body": True})
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_LONGEST_DRAIN_SECONDS):
+                        while unread:
+                            await watched_receive()
+                message = {"type": "http.response.body"}
+            await send(message)
+
+        return await self.app(scope, watched_receive, draining_send)

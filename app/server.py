@@ -1,0 +1,92 @@
+"""Putting the application together, and running it."""
+
+import logging
+import signal
+import socket
+import sys
+from collections.abc import Mapping
+from contextlib import closing
+from importlib.metadata import version
+from pathlib import Path
+from typing import Final
+
+import uvicorn
+from fastapi import FastAPI
+from fastapi.middleware.cors import CORSMiddleware
+
+from alexserve.app.errors import handle_errors
+from alexserve.app.metrics import Metrics
+from alexserve.app.middleware import Draining, Recording
+from alexserve.app.routes import model_routes, operator_routes
+from alexserve.app.service import Service
+from alexserve.app.settings import Settings
+from alexserve.engine.core import Engine
+from alexserve.model.errors import AlexserveError
+
+log = logging.getLogger(__name__)
+
+_BACKLOG: Final = 2048
+
+
+def create_app(engine: Engine, settings: Settings) -> FastAPI:
+    service = Service(engine, settings)
+    engine.observer = metrics = Metrics(service)
+    app = FastAPI(
+        title="alexserve", summary="Image classification with AlexNet", version=version("alexserve"), redoc_url=None
+    )
+    app.include_router(model_routes(service))
+    app.include_router(operator_routes(engine, metrics))
+    handle_errors(app)
+    app.add_middleware(Recording, metrics=metrics, access_log=settings.access_log)
+    if settings.cors_origin:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=settings.cors_origin,
+            allow_methods=["GET", "POST"],
+            allow_headers=["*"],
+            expose_headers=["Retry-After", "X-Request-ID"],
+        )
+    app.add_middleware(Draining)
+    return app
+
+
+def run(folders: Mapping[str, Path], settings: Settings) -> None:
+    """Serve until SIGTERM or Ctrl-C, then finish every accepted request."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # uvicorn raises it again once it has drained
+    with (
+        _listen(settings.host, settings.port) as listener,
+        closing(
+            Engine(folders, settings.device, settings.precision, settings.threads, settings.max_megapixels)
+        ) as engine,
+    ):
+        app = create_app(engine, settings)
+        _announce(engine, listener, settings)
+        config = uvicorn.Config(app, log_config=None, access_log=False, ws="none", backlog=_BACKLOG)
+        uvicorn.Server(config).run([listener])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    """Before the models load, so that a port in use is reported at once."""
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    except OSError as error:
+        raise AlexserveError(f"cannot listen on {host}, port {port}: {error.strerror}") from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _announce(engine: Engine, listener: socket.socket, settings: Settings) -> None:
+    log.info("Running on %s (%s) with %d threads", engine.device, engine.device_reason, engine.threads)
+    for model in engine.models.values():
+        log.info(
+            "Model %s: %d classes, %s, from %s",
+            model.name,
+            len(model.manifest.labels),
+            model.runner.precision,
+            model.folder,
+        )
+    host, port = listener.getsockname()[:2]
+    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    key = ' -H "Authorization: Bearer KEY"' if settings.api_key else ""
+    log.info("Ready at %s  Try: curl%s -F file=@photo.jpg %s/v1/predict", url, key, url)

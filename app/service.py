@@ -1,0 +1,52 @@
+"""From an HTTP request to the engine's answers, under the operator's limits."""
+
+import asyncio
+from typing import Any, Final, TypeVar
+
+from fastapi import Request
+
+from alexserve.app.admission import Admission
+from alexserve.app.errors import CallerLeft
+from alexserve.app.settings import Settings
+from alexserve.app.uploads import UploadReader
+from alexserve.engine.core import Engine, Question
+from alexserve.engine.results import Failure, Result, result_or_failure
+
+T = TypeVar("T")
+
+# What a request costs beyond its upload. Without these, tiny pictures could fill memory, or queue without end.
+_BYTES_PER_PICTURE: Final = 64_000
+_BYTES_PER_PREDICTION: Final = 600
+
+
+class Service:
+    def __init__(self, engine: Engine, settings: Settings) -> None:
+        self.engine = engine
+        self.settings = settings
+        self.admission = Admission(settings)
+        self._uploads = UploadReader(settings.max_images)
+
+    async def answer(self, request: Request, question: Question) -> list[Result | Failure]:
+        """An entry for each picture. If every one is bad, the first one's error is raised instead."""
+        with self.admission.place() as place:
+            images = await self._uploads.read(request.headers.get("content-type"), place.read(request))
+            predictions = min(question.top_k, len(question.model.manifest.labels))
+            place.hold(len(images) * (_BYTES_PER_PICTURE + predictions * _BYTES_PER_PREDICTION))
+            outcomes = await _unless_caller_leaves(request, asyncio.wrap_future(self.engine.submit(question, images)))
+        answers = [result_or_failure(image.filename, outcome) for image, outcome in zip(images, outcomes, strict=True)]
+        if isinstance(outcomes[0], Exception) and all(isinstance(answer, Failure) for answer in answers):
+            raise outcomes[0]
+        return answers
+
+
+async def _unless_caller_leaves(request: Request, work: asyncio.Future[T]) -> T:
+    leaving = asyncio.ensure_future(request.receive())  # after the body, the only message left is the disconnect
+    racing: list[asyncio.Future[Any]] = [work, leaving]
+    try:
+        await asyncio.wait(racing, return_when=asyncio.FIRST_COMPLETED)
+        if not work.done():
+            raise CallerLeft("the caller left before the answer was ready")
+        return work.result()
+    finally:
+        work.cancel()
+        leaving.cancel()
