@@ -8,7 +8,7 @@ import numpy as np
 
 from alexserve.engine import float_graphs, int8_graphs
 from alexserve.engine.graph import Floats, Weights
-from alexserve.engine.runtime import Device, Session
+from alexserve.engine.runtime import Device, Session, int8_saturates
 from alexserve.model.architecture import Architecture
 from alexserve.model.errors import InferenceFailed
 from alexserve.model.geometry import Picture
@@ -35,8 +35,9 @@ class Runner:
             trunk = partial(int8_graphs.trunk, architecture, preprocessing, weights, int8_ranges)
             head = int8_graphs.head(architecture, weights)
         self.precision: Precision = "fp32" if int8_ranges is None else "int8"
-        self._trunks = {crops: Session(trunk(crops), device) for crops in get_args(CropCount)}
-        self._head = Session(head, device)
+        guard_int8 = self.precision == "int8" and int8_saturates()
+        self._trunks = {crops: Session(trunk(crops), device, guard_int8) for crops in get_args(CropCount)}
+        self._head = Session(head, device, guard_int8)
 
     def features(self, picture: Picture, crops: CropCount) -> Floats:
         """[crops, F]"""

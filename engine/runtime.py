@@ -4,10 +4,12 @@ import contextlib
 import ctypes
 import io
 import sys
+from functools import cache
 from typing import Final, Literal
 
 import numpy as np
 import onnxruntime
+from onnx import TensorProto
 
 from alexserve.engine.graph import Floats, Graph
 from alexserve.model.errors import DeviceUnavailable, InferenceFailed
@@ -22,12 +24,12 @@ _ONLY_FATAL_MESSAGES: Final = 4  # every error also arrives as an exception
 class Session:
     """A graph with one input and one output. It runs on the calling thread, and many threads may call at once."""
 
-    def __init__(self, onnx_model: bytes, device: Device) -> None:
+    def __init__(self, onnx_model: bytes, device: Device, guard_int8: bool = False) -> None:
+        """`guard_int8` avoids the instructions that `int8_saturates` detects. That is slower on any x86 CPU."""
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         options.log_severity_level = _ONLY_FATAL_MESSAGES
-        # Without VNNI, x86 adds unsigned x signed products in 16 bits, which saturate. This avoids those there.
-        options.add_session_config_entry("session.x64quantprecision", "1")
+        options.add_session_config_entry("session.x64quantprecision", str(int(guard_int8)))
         # TF32, CUDA's default, would make "fp32" a reduced precision that nothing has checked.
         provider = (_PROVIDERS[device], {"use_tf32": "0"} if device == "cuda" else {})
         self._session = onnxruntime.InferenceSession(onnx_model, options, [provider], enable_fallback=False)
@@ -41,6 +43,16 @@ class Session:
         except Exception as error:  # ONNX Runtime's exceptions share no base class
             raise InferenceFailed(f"ONNX Runtime failed: {' '.join(str(error).split())}") from error
         return output
+
+
+@cache
+def int8_saturates() -> bool:
+    """Whether this CPU adds pairs of unsigned x signed products in 16 bits, as x86 does without VNNI."""
+    size = 64
+    graph = Graph("rows", np.uint8, [size, size])
+    graph("Cast", graph("MatMulInteger", graph.input, np.full((size, size), 127, np.int8)), to=TensorProto.FLOAT)
+    sums = Session(graph.finish("sums", [size, size]), "cpu")(np.full((size, size), 255, np.uint8))
+    return bool((sums != size * 127 * 255).any())
 
 
 def choose_device(choice: DeviceChoice) -> tuple[Device, str]:
