@@ -52,17 +52,13 @@ def class_count(weights: Weights) -> int:
     return len(weights[f"{DENSE_LAYERS[-1]}.bias"])
 
 
-def local_response_norm(graph: Graph, x: str) -> str:
-    return graph("LRN", x, size=LRN_SIZE, alpha=LRN_ALPHA, beta=LRN_BETA, bias=LRN_BIAS)
-
-
 def _convolutions(graph: Graph, x: str, architecture: Architecture, weights: Weights) -> str:
     for stage in architecture.stages:
         parameters = _parameters(graph, stage.name, weights)
         x = graph("Conv", x, *parameters, strides=[stage.stride] * 2, pads=[stage.padding] * 4, group=stage.groups)
         x = graph("Relu", x)
         if stage.lrn:
-            x = local_response_norm(graph, x)
+            x = graph("LRN", x, size=LRN_SIZE, alpha=LRN_ALPHA, beta=LRN_BETA, bias=LRN_BIAS)
         if stage.pool:
             x = graph("MaxPool", x, kernel_shape=[POOL_SIZE] * 2, strides=[POOL_STRIDE] * 2)
     return graph("Flatten", x)

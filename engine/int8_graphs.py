@@ -8,10 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import TensorProto
 
-from alexserve.engine.float_graphs import class_count, local_response_norm
+from alexserve.engine.float_graphs import class_count
 from alexserve.engine.graph import Floats, Graph, Weights, integers
 from alexserve.engine.windows import Layout, Rows
-from alexserve.model.architecture import DENSE_LAYERS, POOL_SIZE, POOL_STRIDE, Architecture, Stage
+from alexserve.model.architecture import (
+    DENSE_LAYERS,
+    LRN_ALPHA,
+    LRN_BIAS,
+    LRN_SIZE,
+    POOL_SIZE,
+    POOL_STRIDE,
+    Architecture,
+    Stage,
+)
 from alexserve.model.geometry import PICTURE_SIZE
 from alexserve.model.manifest import Preprocessing
 
@@ -118,9 +127,15 @@ class _Table:
         self._channels, self._scale = stage.width, scale
 
     def normalise(self, largest: float) -> None:
-        x = local_response_norm(self._graph, self._graph("DequantizeLinear", self._values, self._scale))
+        """Local response normalisation, spelled out: ONNX Runtime's operator takes thrice the rest of the network."""
+        graph = self._graph
+        x = graph("DequantizeLinear", graph("Unsqueeze", self._rows(), integers(0, 1)), self._scale)
+        window = {"kernel_shape": [1, LRN_SIZE], "pads": [0, LRN_SIZE // 2] * 2, "count_include_pad": 1}
+        mean_square = graph("AveragePool", graph("Mul", x, x), **window)
+        root = graph("Sqrt", graph("Add", graph("Mul", mean_square, np.float32(LRN_ALPHA)), np.float32(LRN_BIAS)))
+        x = graph("Div", x, graph("Mul", root, graph("Sqrt", root)))  # the power of 3/4
         self._scale = np.float32(largest / 255)
-        self._values = self._graph("QuantizeLinear", x, self._scale, _ZERO)
+        self._values = graph("Transpose", graph("QuantizeLinear", x, self._scale, _ZERO), perm=_CHANNELS_FIRST)
 
     def pool(self) -> None:
         self._gather(POOL_SIZE, POOL_STRIDE, padding=0)

@@ -2,9 +2,6 @@
 
 import math
 import os
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO, Final, NamedTuple
@@ -17,6 +14,7 @@ from alexserve.model.errors import AlexserveError, TooLarge, UnreadableImage
 from alexserve.model.formats import FORMATS, HEAD_SIZE, why_unopened
 from alexserve.model.geometry import PICTURE_SIZE, Picture
 from alexserve.model.options import MAX_MEGAPIXELS
+from alexserve.model.pixel_budget import PixelBudget, decoding_cost
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image
 Box = tuple[float, float, float, float]
@@ -49,9 +47,8 @@ class Decoder:
     """Threads may share one. Together they hold at most `max_megapixels` of decoded pixels."""
 
     def __init__(self, max_megapixels: float = MAX_MEGAPIXELS) -> None:
-        self._max_pixels = self._free_pixels = round(max_megapixels * 1e6)
-        self._pixels_freed = threading.Condition()
-        self._turn = threading.Lock()
+        self._max_pixels = round(max_megapixels * 1e6)
+        self._budget = PixelBudget(self._max_pixels)
         if Image.MAX_IMAGE_PIXELS is not None:  # Pillow's own limit is global, and would refuse first
             Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, self._max_pixels)
 
@@ -82,8 +79,7 @@ class Decoder:
         full_size = image.size
         # Only JPEG: a HEIC draft is its thumbnail, which need not show the same picture.
         draft = image.draft(None, _DRAFT_SIZE) if isinstance(image, JpegImagePlugin.JpegImageFile) else None
-        # A progressive JPEG is buffered at full size whatever the draft.
-        with self._holding(math.prod(full_size if image.info.get("progressive") else image.size)):
+        with self._budget.holding(decoding_cost(image, full_size)):
             try:
                 return _central_square(image, draft[1][2:] if draft else None)
             finally:
@@ -96,19 +92,6 @@ class Decoder:
                 f"the picture is {width} x {height}, over the limit of {self._max_pixels / 1e6:g} megapixels "
                 f"and {_LONGEST_SIDE:,} pixels a side"
             )
-
-    @contextmanager
-    def _holding(self, pixels: int) -> Iterator[None]:
-        # Waiting inside `_turn` keeps a stream of small pictures from starving a large one.
-        with self._turn, self._pixels_freed:
-            self._pixels_freed.wait_for(lambda: self._free_pixels >= pixels)
-            self._free_pixels -= pixels
-        try:
-            yield
-        finally:
-            with self._pixels_freed:
-                self._free_pixels += pixels
-                self._pixels_freed.notify()
 
 
 def _central_square(image: Image.Image, extent: tuple[float, float] | None = None) -> Picture:
