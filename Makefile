@@ -1,0 +1,32 @@
+# Each target sets up what it needs in $(VENV). `make serve MODEL=imagenet` or MODEL=FOLDER picks the model.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: serve test lint benchmark
+
+serve: $(VENV)/.base $(if $(filter imagenet,$(MODEL)),$(VENV)/.train)
+	$(BIN)/alexserve serve $(MODEL)
+
+test: $(VENV)/.train $(VENV)/.dev
+	$(BIN)/pytest
+
+lint: $(VENV)/.train $(VENV)/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: $(VENV)/.benchmark
+	$(BIN)/python -m benchmarks.compare $(MODEL) $(PHOTOS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.base: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --editable .
+	touch $@
+
+$(VENV)/.train $(VENV)/.dev $(VENV)/.benchmark: $(VENV)/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --editable ".[$*]"
+	touch $@

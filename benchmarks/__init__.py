@@ -1,0 +1,1 @@
+"""Measurements, run by hand. See docs/performance.md."""

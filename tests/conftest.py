@@ -1,0 +1,89 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+import torchvision
+from hypothesis import settings
+
+from alexserve.export.exporter import export
+from alexserve.export.jobs import export_source
+from alexserve.model.architecture import PRESETS
+from alexserve.model.checkpoint import Checkpoint
+from alexserve.model.manifest import Preprocessing
+from alexserve.model.network import AlexNet
+from tests.processes import serving
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_environment(tmp_path_factory):
+    """No test reads the user's settings or cache, or downloads anything."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("ALEXSERVE_")]:
+            patch.delenv(name)
+        patch.setenv("ALEXSERVE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("ALEXSERVE_IMAGENET_URL", (tmp_path_factory.mktemp("nowhere") / "weights.pth").as_uri())
+        yield
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """A folder with flowers/val, photos and ordinary in it: see docs/development.md."""
+    if not (folder := os.environ.get("TEST_DATA")):
+        pytest.skip("TEST_DATA does not name a folder of real pictures")
+    return Path(folder)
+
+
+def liven(network):
+    """Untrained weights that still tell pictures apart: PyTorch's own initial ones give every class 1/n."""
+    torch.manual_seed(0)
+    for layer in network.modules():
+        if isinstance(layer, torch.nn.Conv2d | torch.nn.Linear):
+            torch.nn.init.kaiming_normal_(layer.weight)
+        elif isinstance(layer, torch.nn.BatchNorm2d):
+            for values in (layer.weight.data, layer.running_var):
+                values.uniform_(0.5, 1.5)
+            for values in (layer.bias.data, layer.running_mean):
+                values.normal_(0, 0.2)
+    network.classifier[-1].weight.data *= 0.3
+    return network.eval()
+
+
+def untrained_checkpoint(preset, labels=("ant", "bee", "cat", "dog")):
+    return Checkpoint(liven(AlexNet(PRESETS[preset], len(labels))), labels, Preprocessing(), {})
+
+
+@pytest.fixture(scope="session")
+def torchvision_network():
+    return liven(torchvision.models.alexnet())
+
+
+@pytest.fixture(scope="session")
+def torchvision_weights(torchvision_network, tmp_path_factory):
+    path = tmp_path_factory.mktemp("weights") / "alexnet.pth"
+    torch.save(torchvision_network.state_dict(), path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def big_model(torchvision_weights, tmp_path_factory):
+    """A model folder of ImageNet's size."""
+    folder = tmp_path_factory.mktemp("models") / "big"
+    export_source(str(torchvision_weights), folder, None, None)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def small_model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models") / "small"
+    export(untrained_checkpoint("compact", ("ant", "=bee()", "chat noir é", "dog\x1b[2J")), folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def server(small_model):
+    with serving("flowers", small_model) as running:
+        yield running

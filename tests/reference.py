@@ -1,0 +1,26 @@
+"""The answers that PyTorch and torchvision give, with none of alexserve's code."""
+
+import numpy as np
+import torch
+from torchvision import transforms
+
+NORMALISE = transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+
+
+@torch.no_grad()
+def torch_probabilities(network, image, crops):
+    square = transforms.CenterCrop(256)(transforms.Resize(256)(image))
+    views = transforms.TenCrop(224)(square) if crops == 10 else [transforms.CenterCrop(224)(square)]
+    batch = torch.stack([NORMALISE(transforms.ToTensor()(view)) for view in views])
+    return network(batch).softmax(1).mean(0).numpy()
+
+
+def by_index(result):
+    """A result's probabilities in the order of the labels, from the Python API or from JSON."""
+    predictions = (result if isinstance(result, dict) else result.model_dump())["predictions"]
+    return np.array([guess["probability"] for guess in sorted(predictions, key=lambda guess: guess["index"])])
+
+
+def distance(first, second):
+    """Total variation."""
+    return np.abs(first - second).sum() / 2

@@ -1,0 +1,102 @@
+import threading
+from contextlib import closing
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from alexserve.engine.batching import Batcher
+
+
+class Gate:
+    """A `prepare` that stops the only worker at its first item, so that a test can fill the queue behind it."""
+
+    def __init__(self):
+        self.reached, self.opened, self.seen = threading.Event(), threading.Event(), []
+
+    def __call__(self, item):
+        self.seen.append(item)
+        self.reached.set()
+        assert self.opened.wait(30)
+        return item
+
+
+@pytest.fixture
+def gate(monkeypatch):
+    monkeypatch.setattr("alexserve.engine.batching._LONGEST_HOLD_SECONDS", 60)
+    return Gate()
+
+
+@given(st.lists(st.lists(st.integers(0, 30), max_size=12), max_size=12), st.integers(1, 4), st.integers(1, 6))
+def test_every_item_gets_its_own_outcome(requests, workers, largest_batch):
+    sizes = []
+
+    def prepare(number):
+        if number % 7 == 0:
+            raise KeyError(number)
+        return number
+
+    def finish(numbers):
+        sizes.append(len(numbers))
+        if any(number % 5 == 0 for number in numbers):
+            raise ValueError(*numbers)
+        return [-number for number in numbers]
+
+    with closing(Batcher(prepare, finish, workers, largest_batch)) as batcher:
+        futures = [batcher.submit(numbers) for numbers in requests]
+        for numbers, future in zip(requests, futures, strict=True):
+            expected = [KeyError(n) if n % 7 == 0 else ValueError(n) if n % 5 == 0 else -n for n in numbers]
+            assert repr(future.result(30)) == repr(expected)
+    assert max(sizes, default=0) <= largest_batch
+
+
+def test_requests_that_wait_together_are_finished_together(gate):
+    with closing(Batcher(gate, lambda batch: [len(batch)] * len(batch), 1, 4)) as batcher:
+        futures = [batcher.submit([number]) for number in range(7)]
+        gate.opened.set()
+        assert [future.result(30)[0] for future in futures] == [4, 4, 4, 4, 3, 3, 3]
+
+
+def test_a_lone_item_waits_for_nothing(gate):
+    gate.opened.set()
+    with closing(Batcher(gate, list, 2, 16)) as batcher:
+        assert batcher.submit(["alone"]).result(30) == ["alone"]
+
+
+def test_slow_items_do_not_hold_back_one_that_is_ready(gate, monkeypatch):
+    monkeypatch.setattr("alexserve.engine.batching._LONGEST_HOLD_SECONDS", -1)
+    with closing(Batcher(gate, lambda batch: [len(batch)] * len(batch), 1, 16)) as batcher:
+        future = batcher.submit(range(3))
+        gate.opened.set()
+        assert future.result(30) == [1, 1, 1]
+
+
+def test_a_large_request_takes_turns_with_small_ones(gate):
+    with closing(Batcher(gate, list, 1, 4)) as batcher:
+        batcher.submit(["large"] * 200)
+        gate.reached.wait(30)
+        batcher.submit(["small"])
+        gate.opened.set()
+    assert gate.seen.index("small") == 2
+
+
+def test_cancelled_work_is_dropped(gate):
+    with closing(Batcher(gate, list, 1, 4)) as batcher:
+        abandoned = batcher.submit(["abandoned"] * 50)
+        gate.reached.wait(30)
+        kept = batcher.submit(["kept"])
+        assert batcher.queue_depth == 50
+        assert abandoned.cancel()
+        assert batcher.queue_depth == 1
+        gate.opened.set()
+        assert kept.result(30) == ["kept"]
+    assert gate.seen == ["abandoned", "kept"]
+
+
+def test_closing_finishes_accepted_work_and_takes_no_more():
+    batcher = Batcher(str, list, 2, 4)
+    future = batcher.submit(range(500))
+    batcher.close()
+    assert future.result(0) == [str(number) for number in range(500)]
+    with pytest.raises(RuntimeError, match="closed"):
+        batcher.submit([1])
