@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from typing import Final
 
 import numpy as np
-from numpy.typing import NDArray
 from onnx import TensorProto
 
 from alexserve.engine.float_graphs import class_count
 from alexserve.engine.graph import Floats, Graph, Weights, integers
+from alexserve.engine.quantising import TINY, quantise_dense, quantise_kernels
 from alexserve.engine.windows import Layout, Rows
 from alexserve.model.architecture import (
     DENSE_LAYERS,
@@ -27,7 +27,6 @@ from alexserve.model.manifest import Preprocessing
 _CHANNELS_FIRST: Final = [0, 3, 1, 2]
 _CHANNELS_LAST: Final = [0, 2, 3, 1]
 _ZERO: Final = np.uint8(0)
-_TINY: Final = np.float32(1e-20)  # keeps a row of zeros from being divided by zero
 
 
 def trunk(
@@ -58,21 +57,14 @@ def head(architecture: Architecture, weights: Weights) -> bytes:
     graph = Graph("features", np.float32, ["N", architecture.feature_count])
     x = graph.input
     for layer in DENSE_LAYERS:
-        weight, weight_scale = _quantise(weights[f"{layer}.weight"])
-        row_scale = graph("Div", graph("Max", graph("ReduceMax", x, integers(1)), _TINY), np.float32(255))
+        weight, weight_scale = quantise_dense(weights[f"{layer}.weight"])
+        row_scale = graph("Div", graph("Max", graph("ReduceMax", x, integers(1)), TINY), np.float32(255))
         x = graph("QuantizeLinear", graph("Div", x, row_scale), np.float32(1), _ZERO)
         x = graph("Cast", graph("MatMulInteger", x, weight.T), to=TensorProto.FLOAT)
         x = graph("Add", graph("Mul", graph("Mul", x, row_scale), weight_scale), weights[f"{layer}.bias"])
         if layer != DENSE_LAYERS[-1]:
             x = graph("Relu", x)
     return graph.finish("logits", ["N", class_count(weights)])
-
-
-def _quantise(weight: Floats, least_scale: Floats | np.float32 = _TINY) -> tuple[NDArray[np.int8], Floats]:
-    rows = weight.reshape(len(weight), -1)
-    scale = np.maximum(np.maximum(rows.max(axis=1), -rows.min(axis=1)) / 127, least_scale)
-    scaled = rows / scale[:, None]
-    return np.rint(scaled, out=scaled).astype(np.int8).reshape(weight.shape), scale
 
 
 class _Table:
@@ -109,8 +101,8 @@ class _Table:
     ) -> None:
         """Convolution and ReLU: unsigned output has nothing below zero. `subtract` comes off each input channel."""
         # A nearly dead channel's scale must still leave its bias inside 32 bits.
-        least_scale = np.maximum(np.abs(bias) / self._scale / 2**30, _TINY)
-        levels, weight_scale = _quantise(weight.reshape(stage.width, -1, 1, stage.kernel**2), least_scale)
+        least_scale = np.abs(bias) / np.float32(self._scale * 2**30)
+        levels, weight_scale = quantise_kernels(weight.reshape(stage.width, -1, 1, stage.kernel**2), least_scale)
         bias = bias / (self._scale * weight_scale)
         if subtract is not None:
             bias -= levels.sum(axis=(2, 3)) @ subtract

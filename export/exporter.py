@@ -32,6 +32,8 @@ MOST_HELD_OUT_PICTURES: Final = 1000
 _MOST_RANGE_PICTURES: Final = 128
 _DRAWINGS: Final = 64
 _BATCH_SIZE: Final = 16
+# Deep layers fire up to twice as hard for real objects as for drawings, and clipping costs more than coarse steps.
+_HEADROOM: Final = {"conv3": 1.5, "conv4": 2, "conv5": 2.5}
 
 
 def export(checkpoint: Checkpoint, folder: Path, held_out: Dataset | None = None) -> Manifest:
@@ -77,7 +79,10 @@ def _fit_int8(checkpoint: Checkpoint, weights: Weights, held_out: Dataset | None
         _centre_crops(range_pictures[start : start + _BATCH_SIZE], checkpoint.preprocessing)
         for start in range(0, len(range_pictures), _BATCH_SIZE)
     )
-    ranges = activation_ranges(checkpoint.network, batches)
+    ranges = {
+        name: largest * _HEADROOM.get(name, 1)
+        for name, largest in activation_ranges(checkpoint.network, batches).items()
+    }
     runner = partial(Runner, checkpoint.network.architecture, checkpoint.preprocessing, weights, "cpu")
     return Int8(ranges=ranges, check=check_precision(runner(ranges), runner(), pictures, classes))
 

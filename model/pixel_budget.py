@@ -14,7 +14,7 @@ _PROGRESSIVE_JPEG_COPIES: Final = 1.5
 
 # glibc keeps freed blocks of up to 32 MB for the thread that used them, so with Pillow's 16 MB blocks every worker
 # would keep the memory of its largest picture. Larger blocks go back to the system.
-Image.core.set_block_size(max(Image.core.get_block_size(), 64 << 20))
+Image.core.set_block_size(max(Image.core.get_block_size(), 64 << 20))  # type: ignore[attr-defined]
 
 
 def decoding_cost(image: Image.Image, full_size: tuple[int, int]) -> int:

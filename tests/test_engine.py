@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 
 from alexserve import AlexserveError, Classifier, Failure
+from alexserve.engine.quantising import quantise_kernels
 from alexserve.engine.runtime import choose_device, int8_saturates
 from alexserve.engine.windows import Layout
 from alexserve.model.errors import DeviceUnavailable, UnusableModel
@@ -56,6 +57,14 @@ def test_an_answer_does_not_depend_on_its_batch(big):
     with ThreadPoolExecutor(len(questions)) as pool:
         together = list(pool.map(ask, questions))
     np.testing.assert_allclose(together, alone, rtol=0 if big.precision == "int8" else 1e-5)
+
+
+def test_rounding_keeps_each_weight_and_each_kernels_sum_close():
+    weight = np.random.default_rng(0).normal(size=(8, 16, 1, 25)).astype(np.float32)
+    levels, scale = quantise_kernels(weight, least_scale=np.zeros(8, np.float32))
+    error = levels - weight / scale[:, None, None, None]
+    assert np.abs(error).max() < 1
+    assert np.abs(error.sum(axis=-1)).max() <= 0.501
 
 
 def test_shared_windows_are_exactly_each_crops_own():
