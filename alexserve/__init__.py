@@ -7,24 +7,17 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from alexserve.model.errors import AlexserveError
+
 if TYPE_CHECKING:
     from alexserve.classifier import Classifier
-    from alexserve.engine.results import Failure, Prediction, Result
-    from alexserve.model.errors import AlexserveError
+    from alexserve.engine.results import ExplainedResult, Failure, Result, UncertainResult
 
-__all__ = ["AlexserveError", "Classifier", "Failure", "Prediction", "Result"]
-
-_HOMES = {
-    "AlexserveError": "alexserve.model.errors",
-    "Classifier": "alexserve.classifier",
-    "Failure": "alexserve.engine.results",
-    "Prediction": "alexserve.engine.results",
-    "Result": "alexserve.engine.results",
-}
+__all__ = ["AlexserveError", "Classifier", "ExplainedResult", "Failure", "Result", "UncertainResult"]
 
 
 def __getattr__(name: str) -> object:
     """Import on first use, so that `alexserve --help` need not load ONNX Runtime."""
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module 'alexserve' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module("alexserve.classifier"), name)

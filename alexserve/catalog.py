@@ -36,7 +36,7 @@ def find_models(choices: Sequence[ModelChoice]) -> dict[str, Path]:
 
 
 def require_train_extra(purpose: str) -> None:
-    if not all(find_spec(package) for package in ("torch", "torchvision", "pooch")):
+    if not all(find_spec(package) for package in ("torch", "torchvision", "pooch", "timm")):
         raise AlexserveError(f'{purpose} needs PyTorch: in the alexserve checkout, run pip install ".[train]"')
 
 

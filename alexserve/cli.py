@@ -2,24 +2,48 @@
 
 import logging
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
-from tqdm import tqdm
 
 from alexserve.app.settings import Settings
 from alexserve.console import show_messages
 from alexserve.model.errors import AlexserveError, UnusableData
-from alexserve.model.options import TOP_K, CropCount, DeviceChoice, PrecisionChoice, Preset
+from alexserve.model.options import COVERAGE, SAMPLES, TOP_K, CropCount, DeviceChoice, PrecisionChoice, Preset
 from alexserve.model.text import printable
-from alexserve.settings_options import model_argument, settings_options
+from alexserve.settings_options import Command, model_argument, settings_options
+
+if TYPE_CHECKING:
+    from alexserve.engine.core import Engine
 
 log = logging.getLogger(__name__)
 
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+_CROPS = click.Choice(get_args(CropCount))
 _out_option = click.option("--out", type=click.Path(path_type=Path), required=True, help="The model folder to write.")
+_coverage_option = click.option(
+    "--coverage", type=float, default=COVERAGE, help="How often a prediction set must hold the true label."
+)
+
+
+def _engine_options(command: Command) -> Command:
+    command = click.option("--precision", type=click.Choice(get_args(PrecisionChoice)), default="auto")(command)
+    command = click.option("--device", type=click.Choice(get_args(DeviceChoice)), default="auto")(command)
+    return click.option("--model", metavar="MODEL", help="[default: flowers]")(command)
+
+
+def _engine(model: str | None, device: DeviceChoice, precision: PrecisionChoice) -> "closing[Engine]":
+    from alexserve.catalog import BUILT_IN_NOTICE, find_models
+    from alexserve.engine.core import Engine
+
+    if model is None:
+        log.info(BUILT_IN_NOTICE)
+    engine = Engine(find_models([] if model is None else [model]), device, precision)
+    log.info("Running on %s (%s) in %s", engine.device, engine.device_reason, engine.model().runner.precision)
+    return closing(engine)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 110})
@@ -35,7 +59,7 @@ def commands() -> None:
 @commands.command()
 @model_argument
 @settings_options
-def serve(models: Sequence[str], **options: Any) -> None:  # noqa: ANN401
+def serve(models: Sequence[str], **options: Any) -> None:
     """Serve models over HTTP. The first MODEL is the default one."""
     show_messages(timestamps=True)
     settings = Settings.checked(options)
@@ -50,50 +74,70 @@ def serve(models: Sequence[str], **options: Any) -> None:  # noqa: ANN401
 
 @commands.command()
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
-@click.option("--model", metavar="MODEL", help="[default: flowers]")
-@click.option(
-    "--crops", type=click.Choice(get_args(CropCount)), default=10, help="Average ten crops, or use the centre."
-)
+@_engine_options
+@click.option("--crops", type=_CROPS, help="Average ten crops, or use the centre.  [default: 10; 1 with --uncertainty]")
 @click.option("--top-k", type=click.IntRange(1), default=TOP_K, help="How many labels to give for each picture.")
-@click.option("--device", type=click.Choice(get_args(DeviceChoice)), default="auto")
-@click.option("--precision", type=click.Choice(get_args(PrecisionChoice)), default="auto")
+@_coverage_option
+@click.option("--uncertainty", is_flag=True, help="Use Monte-Carlo dropout. --samples and --seed imply it.")
+@click.option("--samples", type=int, help=f"How many dropout samples.  [default: {SAMPLES}]")
+@click.option("--seed", type=click.IntRange(0, 2**64 - 1), help="Repeats the dropout samples exactly.")
 @click.option("--format", "output_format", type=click.Choice(["table", "jsonl", "csv"]), default="table")
 def predict(
     paths: Sequence[str],
-    model: str | None,
-    crops: CropCount,
+    crops: CropCount | None,
     top_k: int,
-    device: DeviceChoice,
-    precision: PrecisionChoice,
+    coverage: float,
+    uncertainty: bool,
+    samples: int | None,
+    seed: int | None,
     output_format: str,
+    **engine_options: Any,
 ) -> None:
     """Classify files, and folders to any depth. The exit status is 1 if any file was unreadable."""
-    from alexserve.catalog import BUILT_IN_NOTICE
-    from alexserve.classifier import Classifier
-    from alexserve.engine.results import Failure, Result
-    from alexserve.listing import FORMATS
+    from alexserve.engine.questions import Predict, Uncertainty, seed_or_fresh
+    from alexserve.listing import list_answers
     from alexserve.model.folders import find_pictures
 
     files = [str(file) for path in paths for file in (find_pictures(Path(path)) if Path(path).is_dir() else [path])]
     if not files:
         raise UnusableData(f"found no pictures in {', '.join(paths)}")
-    if model is None:
-        log.info(BUILT_IN_NOTICE)
-    failures = 0
+    with _engine(**engine_options) as engine:
+        if uncertainty or samples is not None or seed is not None:
+            samples = SAMPLES if samples is None else samples
+            sampling = Uncertainty(engine.model(), crops or 1, top_k, coverage, samples, seed_or_fresh(seed))
+            list_answers(engine, sampling, files, output_format)
+        else:
+            list_answers(engine, Predict(engine.model(), crops or 10, top_k, coverage), files, output_format)
 
-    def counting_failures(answers: Iterator[Result | Failure]) -> Iterator[Result | Failure]:
-        nonlocal failures
-        for answer in tqdm(answers, total=len(files), unit="picture", leave=False, disable=None):
-            failures += isinstance(answer, Failure)
-            yield answer
 
-    with Classifier(model, device=device, precision=precision) as classifier:
-        log.info("Running on %s (%s) in %s", classifier.device, classifier.device_reason, classifier.precision)
-        write = tqdm.write if sys.stdout.isatty() else print  # redrawing the bar for each line is slow
-        for line in FORMATS[output_format](counting_failures(classifier.stream(files, crops=crops, top_k=top_k))):
-            write(line)
-    if failures:
-        raise AlexserveError(f"{failures} of {len(files)} files could not be read")
+@commands.command()
+@click.argument("data", type=_FOLDER)
+@_engine_options
+@click.option("--crops", type=_CROPS, default=10, help="Which answers the detailed figures are for.")
+@_coverage_option
+@click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the table.")
+@click.option("--report", type=click.Path(dir_okay=False, path_type=Path), help="Also write an HTML report here.")
+def evaluate(
+    data: Path, crops: CropCount, coverage: float, as_json: bool, report: Path | None, **engine_options: Any
+) -> None:
+    """Measure a model on labelled pictures.
+
+    DATA has one folder for each class, named after its label, or a `val/` that does.
+    """
+    from alexserve.evaluation import terminal
+    from alexserve.evaluation.report import require_report_path, write_report
+    from alexserve.evaluation.scores import summarise
+    from alexserve.evaluation.survey import survey
+
+    if report:
+        require_report_path(report)
+    with _engine(**engine_options) as engine:
+        findings = survey(engine, data, coverage)
+    summary = summarise(findings, crops)
+    print(summary.model_dump_json(indent=2) if as_json else "\n".join(terminal.lines(summary)))
+    if report:
+        write_report(report, findings, summary)
+        log.info("Wrote %s", report)
 
 
 @commands.command()
@@ -118,7 +162,7 @@ def train(data: Path, out: Path, arch: Preset, epochs: int, seed: int) -> None:
 @commands.command()
 @click.argument("source")
 @_out_option
-@click.option("--data", type=_FOLDER, help="Held-out pictures, one folder for each class, to check int8 on.")
+@click.option("--data", type=_FOLDER, help="Held-out pictures, one folder for each class, to calibrate on.")
 @click.option("--labels", type=click.Path(dir_okay=False, path_type=Path), help="A state dict's labels, one to a line.")
 def export(source: str, out: Path, data: Path | None, labels: Path | None) -> None:
     """Turn weights into a model folder, checked against PyTorch.

@@ -1,47 +1,87 @@
-"""The output formats of `alexserve predict`."""
+"""The output of `alexserve predict`."""
 
 import csv
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Iterable, Iterator, Sequence
 from io import StringIO
+from typing import Any, Final
 
-from alexserve.engine.results import Failure, Result
+from tqdm import tqdm
+
+from alexserve.engine.core import Engine, NamedImage
+from alexserve.engine.questions import Question, Uncertainty
+from alexserve.engine.results import Failure, Result, UncertainPrediction, UncertainResult
+from alexserve.model.errors import AlexserveError
 from alexserve.model.text import printable
 
 Answers = Iterable[Result | Failure]
 
+_COLUMNS: Final = ["filename", "rank", "index", "label", "probability", "in_prediction_set", "novelty", "unfamiliar"]
+_UNCERTAINTY_COLUMNS: Final = ["std", "entropy", "mutual_information", "variation_ratio", "seed"]
 
-def table(answers: Answers) -> Iterator[str]:
+
+def list_answers(engine: Engine, question: Question[Result], files: Sequence[str], output_format: str) -> None:
+    """Print every file's answer as it comes. Then raise, if any file was unreadable."""
+    failures = 0
+
+    def answers() -> Answers:
+        nonlocal failures
+        stream = engine.stream(question, map(NamedImage.at, files))
+        for answer in tqdm(stream, total=len(files), unit="picture", leave=False, disable=None):
+            failures += isinstance(answer, Failure)
+            yield answer
+
+    write = tqdm.write if sys.stdout.isatty() else print  # redrawing the bar for each line is slow
+    for line in _lines(answers(), output_format, isinstance(question, Uncertainty)):
+        write(line)
+    if failures:
+        raise AlexserveError(f"{failures} of {len(files)} files could not be read")
+
+
+def _lines(answers: Answers, output_format: str, with_uncertainty: bool) -> Iterator[str]:
+    if output_format == "jsonl":
+        return (answer.model_dump_json() for answer in answers)
+    if output_format == "csv":
+        return _spreadsheet(answers, [*_COLUMNS, *(_UNCERTAINTY_COLUMNS if with_uncertainty else []), "error"])
+    return (printable(line) for answer in answers for line in _paragraph(answer))
+
+
+def _paragraph(answer: Result | Failure) -> Iterator[str]:
+    yield answer.filename or ""
+    if isinstance(answer, Failure):
+        yield f"  error: {answer.error.detail}"
+        return
+    if answer.unfamiliar:
+        yield "  unfamiliar: not like the pictures that this model knows"
+    elif answer.prediction_set and len(answer.prediction_set) > 1:
+        yield f"  torn between {len(answer.prediction_set)} labels"
+    for guess in answer.predictions:
+        spread = f" +/- {guess.std:5.1%}" if isinstance(guess, UncertainPrediction) else ""
+        yield f"  {guess.probability:6.1%}{spread}  {guess.label}"
+    if isinstance(answer, UncertainResult):
+        yield f"  entropy {answer.entropy:.3f}, mutual information {answer.mutual_information:.3f}, seed {answer.seed}"
+
+
+def _spreadsheet(answers: Answers, columns: list[str]) -> Iterator[str]:
+    yield ",".join(columns)
     for answer in answers:
-        yield printable(answer.filename or "")
-        if isinstance(answer, Failure):
-            yield f"  error: {printable(answer.error.detail)}"
-        else:
-            yield from (f"  {guess.probability:6.1%}  {printable(guess.label)}" for guess in answer.predictions)
+        for row in _rows(answer):
+            csv.writer(line := StringIO()).writerow(_never_a_formula(row.get(column)) for column in columns)
+            yield line.getvalue().removesuffix("\r\n")
 
 
-def jsonl(answers: Answers) -> Iterator[str]:
-    return (answer.model_dump_json() for answer in answers)
+def _rows(answer: Result | Failure) -> Iterator[dict[str, Any]]:
+    """One for each prediction."""
+    if isinstance(answer, Failure):
+        yield {"filename": answer.filename, "error": answer.error.detail}
+        return
+    for rank, guess in enumerate(answer.predictions, 1):
+        in_set = answer.prediction_set and guess.label in answer.prediction_set
+        yield {**vars(answer), **vars(guess), "rank": rank, "in_prediction_set": in_set}
 
 
-def spreadsheet(answers: Answers) -> Iterator[str]:
-    """CSV with a row for each prediction."""
-    yield _csv_row("filename", "rank", "index", "label", "probability", "error")
-    for answer in answers:
-        if isinstance(answer, Failure):
-            yield _csv_row(answer.filename, None, None, None, None, answer.error.detail)
-        else:
-            for rank, guess in enumerate(answer.predictions, 1):
-                yield _csv_row(answer.filename, rank, guess.index, guess.label, guess.probability, None)
-
-
-def _csv_row(*cells: str | float | None) -> str:
-    csv.writer(row := StringIO()).writerow(_never_a_formula(cell) if isinstance(cell, str) else cell for cell in cells)
-    return row.getvalue().removesuffix("\r\n")
-
-
-def _never_a_formula(text: str) -> str:
-    text = printable(text)
+def _never_a_formula(cell: object) -> object:
+    if not isinstance(cell, str):
+        return cell
+    text = printable(cell)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
-
-
-FORMATS = {"table": table, "jsonl": jsonl, "csv": spreadsheet}

@@ -1,5 +1,6 @@
 """The options of `alexserve serve`, made from the fields of `Settings`. Each is also a variable."""
 
+import os
 from collections.abc import Callable
 from typing import Literal, get_args, get_origin
 
@@ -26,6 +27,13 @@ model_argument = click.argument(
 )
 
 
+def _heed_negative_variable(context: click.Context, switch: click.Parameter, value: bool) -> bool:
+    """ALEXSERVE_NO_UNCERTAINTY=1 is the variable for --no-uncertainty."""
+    if context.get_parameter_source(str(switch.name)) is click.core.ParameterSource.COMMANDLINE:
+        return value
+    return value and not click.BOOL(os.environ.get(f"ALEXSERVE_NO_{switch.name}".upper()) or "0", switch, context)
+
+
 def settings_options(command: Command) -> Command:
     """Values stay text here, for `Settings` to convert and check."""
     for name, field in reversed(Settings.model_fields.items()):
@@ -38,6 +46,7 @@ def settings_options(command: Command) -> Command:
             multiple=kind is tuple,
             default=field.default,
             envvar=f"ALEXSERVE_{name.upper()}",
+            callback=_heed_negative_variable if is_switch else None,
             show_envvar=True,
             help=field.description,
         )(command)

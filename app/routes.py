@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Awaitable, Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import PlainTextResponse, RedirectResponse
@@ -14,25 +14,31 @@ from alexserve.app.errors import NotReady, Unauthorised
 from alexserve.app.metrics import Metrics
 from alexserve.app.schemas import (
     PICTURES_BODY,
+    ExplainOptions,
+    ExplainReply,
     ModelDescription,
     ModelList,
     PredictOptions,
     PredictReply,
     Status,
+    UncertaintyOptions,
+    UncertaintyReply,
     json_response,
 )
 from alexserve.app.service import Service
-from alexserve.engine.core import Engine, Question
+from alexserve.engine.core import Engine
+from alexserve.engine.questions import Explain, Predict, Question, Uncertainty, seed_or_fresh
 from alexserve.engine.results import Problem
+from alexserve.model.errors import TooLarge
 
 
 def model_routes(service: Service) -> APIRouter:
     """Every route that runs or describes a model. The API key guards them all."""
-    key = service.settings.api_key
+    engine, settings = service.engine, service.settings
     router = APIRouter(
         prefix="/v1",
         tags=["models"],
-        dependencies=[Depends(_key_check(key))] if key else [],
+        dependencies=[Depends(_key_check(settings.api_key))] if settings.api_key else [],
         responses={
             "4XX": {"model": Problem, "description": "The request's mistake. 413 is past a limit."},
             "5XX": {"model": Problem, "description": "503 is a full queue: retry after `Retry-After` seconds."},
@@ -42,18 +48,28 @@ def model_routes(service: Service) -> APIRouter:
     @router.post("/predict", response_model=PredictReply, openapi_extra=PICTURES_BODY)
     async def predict(request: Request, options: Annotated[PredictOptions, Query()]) -> Response:
         """The likeliest labels of each picture. A bad picture among good ones gets `error` in place of them."""
-        model = service.engine.model(options.model)
-        question = Question(model, options.crops.value, options.top_k)
+        question = Predict(engine.model(options.model), options.crops.value, options.top_k, options.coverage)
+        return json_response(PredictReply(**_heading(question), results=await service.answer(request, question)))
+
+    async def uncertainty(request: Request, options: Annotated[UncertaintyOptions, Query()]) -> Response:
+        """Monte-Carlo dropout: the mean and spread of the answers of many thinned networks."""
+        if options.samples > settings.max_samples:
+            raise TooLarge(f"samples is over the limit of {settings.max_samples}")
+        model, seed = engine.model(options.model), seed_or_fresh(options.seed)
+        question = Uncertainty(model, options.crops.value, options.top_k, options.coverage, options.samples, seed)
         results = await service.answer(request, question)
         return json_response(
-            PredictReply(
-                model=model.name,
-                device=model.device,
-                precision=model.runner.precision,
-                crops=question.crops,
-                results=results,
-            )
+            UncertaintyReply(**_heading(question), samples=options.samples, seed=seed, results=results)
         )
+
+    if settings.uncertainty:
+        router.post("/uncertainty", response_model=UncertaintyReply, openapi_extra=PICTURES_BODY)(uncertainty)
+
+    @router.post("/explain", response_model=ExplainReply, openapi_extra=PICTURES_BODY)
+    async def explain(request: Request, options: Annotated[ExplainOptions, Query()]) -> Response:
+        """A heat map of the part of each picture that a label rests on."""
+        question = Explain(engine.model(options.model), 1, options.top_k, options.coverage, options.label or None)
+        return json_response(ExplainReply(**_heading(question), results=await service.answer(request, question)))
 
     @router.get("/models")
     async def models() -> ModelList:
@@ -66,9 +82,10 @@ def model_routes(service: Service) -> APIRouter:
                     labels=model.manifest.labels,
                     device=model.device,
                     precision=model.runner.precision,
-                    calibrated=False,
+                    calibrated=bool(model.trust),
+                    uncertainty=settings.uncertainty and model.manifest.architecture.dropout > 0,
                 )
-                for model in service.engine.models.values()
+                for model in engine.models.values()
             ]
         )
 
@@ -101,6 +118,11 @@ def operator_routes(engine: Engine, metrics: Metrics) -> APIRouter:
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     return router
+
+
+def _heading(question: Question[object]) -> dict[str, Any]:
+    model = question.model
+    return {"model": model.name, "device": model.device, "precision": model.runner.precision, "crops": question.crops}
 
 
 def _key_check(key: SecretStr) -> Callable[..., Awaitable[None]]:

@@ -2,15 +2,16 @@
 
 from collections.abc import Mapping
 from enum import IntEnum
-from typing import Any, Final
+from typing import Annotated, Any, Final
 
 from fastapi import Response
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from alexserve.engine.results import Failure, Result
-from alexserve.engine.runner import Precision
+from alexserve.engine.results import ExplainedResult, Failure, Result, UncertainResult
 from alexserve.engine.runtime import Device
-from alexserve.model.options import TOP_K, CropCount
+from alexserve.model.options import COVERAGE, SAMPLES, TOP_K, CropCount, Precision
+
+_EMPTY_IS_NONE: Final = BeforeValidator(lambda value: None if value == "" else value)
 
 
 class Crops(IntEnum):
@@ -18,10 +19,30 @@ class Crops(IntEnum):
     CENTRE = 1
 
 
-class PredictOptions(BaseModel):
+class Options(BaseModel):
     model: str = Field("", description="One of `/v1/models`. By default, the first.")
     top_k: int = Field(TOP_K, ge=1, description="How many labels to give. More than there are gives them all.")
-    crops: Crops = Field(Crops.TEN, description="10 averages the ten crops' probabilities. 1 uses the centre crop.")
+    coverage: float = Field(COVERAGE, gt=0, lt=1, description="How often `prediction_set` must hold the true label.")
+
+
+_CROPS: Final = "10 averages the ten crops' probabilities. 1 uses the centre crop."
+
+
+class PredictOptions(Options):
+    crops: Crops = Field(Crops.TEN, description=_CROPS)
+
+
+class UncertaintyOptions(Options):
+    crops: Crops = Field(Crops.CENTRE, description=_CROPS)
+    samples: int = Field(SAMPLES, ge=2, description="How many times to draw the dropout masks.")
+    seed: Annotated[int | None, _EMPTY_IS_NONE] = Field(None, ge=0, lt=2**64, description="Repeats an answer exactly.")
+
+
+class ExplainOptions(Options):
+    label: str = Field("", description="The label to explain. By default, the likeliest.")
+
+
+OPTION_NAMES: Final = {name for kind in Options.__subclasses__() for name in kind.model_fields}
 
 
 class Base64Images(BaseModel):
@@ -34,12 +55,25 @@ class Base64Images(BaseModel):
     images: list[str] | None = None
 
 
-class PredictReply(BaseModel):
+class Reply(BaseModel):
     model: str
     device: Device
     precision: Precision
     crops: CropCount
-    results: list[Result | Failure] = Field(description="One for each picture, in order.")
+
+
+class PredictReply(Reply):
+    results: list[Result | Failure]
+
+
+class UncertaintyReply(Reply):
+    samples: int
+    seed: int
+    results: list[UncertainResult | Failure]
+
+
+class ExplainReply(Reply):
+    results: list[ExplainedResult | Failure]
 
 
 class ModelDescription(BaseModel):
@@ -49,6 +83,7 @@ class ModelDescription(BaseModel):
     device: Device
     precision: Precision
     calibrated: bool = Field(description="False where the probabilities are the network's own.")
+    uncertainty: bool = Field(description="Whether `/v1/uncertainty` works for it.")
 
 
 class ModelList(BaseModel):

@@ -9,8 +9,9 @@ from alexserve.app.admission import Admission
 from alexserve.app.errors import CallerLeft
 from alexserve.app.settings import Settings
 from alexserve.app.uploads import UploadReader
-from alexserve.engine.core import Engine, Question
-from alexserve.engine.results import Failure, Result, result_or_failure
+from alexserve.engine.core import Engine
+from alexserve.engine.questions import Answer, Question
+from alexserve.engine.results import Failure, result_or_failure
 
 T = TypeVar("T")
 
@@ -26,7 +27,7 @@ class Service:
         self.admission = Admission(settings)
         self._uploads = UploadReader(settings.max_images)
 
-    async def answer(self, request: Request, question: Question) -> list[Result | Failure]:
+    async def answer(self, request: Request, question: Question[Answer]) -> list[Answer | Failure]:
         """An entry for each picture. If every one is bad, the first one's error is raised instead."""
         with self.admission.place() as place:
             images = await self._uploads.read(request.headers.get("content-type"), place.read(request))

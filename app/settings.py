@@ -19,6 +19,7 @@ class Settings(BaseModel):
     device: DeviceChoice = Field("auto", description="auto is CUDA where it really runs, else the CPU.")
     precision: PrecisionChoice = Field("auto", description="auto is int8 on a CPU, if the model passed its check.")
     threads: int | None = Field(None, ge=1, title="N", description="Workers. By default, one for each CPU allowed.")
+    uncertainty: bool = Field(True, description="Offer /v1/uncertainty.")
     api_key: SecretStr | None = Field(None, min_length=1, title="KEY", description="Require this Bearer token.")
     cors_origin: tuple[Origin, ...] = Field((), title="ORIGIN", description="Let pages from here call it. Repeatable.")
     max_request_mb: float = Field(100, gt=0, title="MB", description="The largest request body.")
@@ -26,6 +27,7 @@ class Settings(BaseModel):
     max_megapixels: float = Field(
         MAX_MEGAPIXELS, gt=0, title="MP", description="The largest picture, and the most being decoded at once."
     )
+    max_samples: int = Field(1024, ge=2, title="N", description="The most dropout samples in a request.")
     max_queued_mb: float = Field(300, gt=0, title="MB", description="Uploads held at once. Beyond it: 503.")
     upload_timeout: float = Field(30, gt=0, title="SECONDS", description="How long an upload may stall.")
     access_log: bool = Field(True, description="Log a line for each request.")

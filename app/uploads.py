@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import Field, File, FormParser, parse_options_header
 
-from alexserve.app.schemas import Base64Images, PredictOptions
+from alexserve.app.schemas import OPTION_NAMES, Base64Images
 from alexserve.engine.core import NamedImage
 from alexserve.model.errors import InvalidRequest, TooLarge, UnreadableImage, first_fault
 from alexserve.model.formats import HEAD_SIZE, format_of, why_unopened
@@ -60,7 +60,7 @@ class UploadReader:
 
         def on_field(field: Field) -> None:
             name, content = (field.field_name or b"").decode(errors="replace"), field.value or b""
-            if name in PredictOptions.model_fields:
+            if name in OPTION_NAMES:
                 raise InvalidRequest(f"options go in the URL, not in the form: add ?{name}=...")
             if b"\0" in content and format_of(content[:HEAD_SIZE]):  # a picture that was sent without a file name
                 add(None, content)

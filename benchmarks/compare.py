@@ -37,12 +37,20 @@ def load(server: servers.Server, answer_key: str, connections: int, seconds: int
 @click.argument("model")
 @click.argument("photos", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--crops", type=click.Choice(get_args(CropCount)), default=10)
+@click.option("--samples", default=0, help="Time this many dropout samples, against as many whole passes.")
 @click.option("--connections", default=32)
 @click.option("--seconds", default=10, help="The length of a round.")
 @click.option("--rounds", default=3)
 @click.option("--peer-batch", multiple=True, default=[1, 4, 16], help="The peer is run with each, and its best counts.")
 def main(
-    model: str, photos: Path, crops: CropCount, connections: int, seconds: int, rounds: int, peer_batch: list[int]
+    model: str,
+    photos: Path,
+    crops: CropCount,
+    samples: int,
+    connections: int,
+    seconds: int,
+    rounds: int,
+    peer_batch: list[int],
 ) -> None:
     [folder] = find_models([model]).values()
     paths = list(find_pictures(photos))
@@ -51,9 +59,9 @@ def main(
         with Classifier(folder, precision="fp32") as exact:
             answer_key.writelines(f"{path}\t{exact.predict(path, crops=crops).label}\n" for path in paths)
         answer_key.flush()
-        running = {"alexserve": stack.enter_context(servers.alexserve(folder, crops, paths[0]))}
+        running = {"alexserve": stack.enter_context(servers.alexserve(folder, crops, paths[0], samples))}
         for batch in peer_batch:
-            peer = servers.mosec_openvino(folder, crops, paths[0], batch)
+            peer = servers.mosec_openvino(folder, crops, paths[0], samples, batch)
             running[f"mosec + OpenVINO, batches of {batch}"] = stack.enter_context(peer)
         for server in running.values():
             load(server, answer_key.name, connections, seconds=3)  # to warm up

@@ -30,7 +30,7 @@ def enlarged(photo: Path, size: tuple[int, int], mode: str, file_format: str, **
     return file.getvalue()
 
 
-def outcome(http: httpx.Client, url: str, **request: Any) -> str:  # noqa: ANN401
+def outcome(http: httpx.Client, url: httpx.URL | str, **request: Any) -> str:
     try:
         return str(http.post(url, **request).status_code)
     except httpx.TransportError as error:
@@ -86,6 +86,8 @@ def soak(model: Path, photos: list[Path], requests: int = 50_000, parts: int = 1
             {"files": [("file", file), ("file", chance.choice(files))]},
             {"json": {"image": base64.b64encode(file).decode()}},
         ]
+        route = chance.choice(["predict"] * 8 + ["uncertainty", "explain"])
+        forms = [form | {"url": httpx.URL(server.url).join(route)} for form in forms]
         return {"params": {"crops": chance.choice([1, 1, 1, 10]), "top_k": chance.randint(0, 50)}} | chance.choice(
             forms
         )
@@ -94,7 +96,7 @@ def soak(model: Path, photos: list[Path], requests: int = 50_000, parts: int = 1
         statuses: Counter[str] = Counter()
         megabytes = []
         for _ in range(parts):
-            statuses.update(pool.map(lambda _: outcome(http, server.url, **mixed_request()), range(requests // parts)))
+            statuses.update(pool.map(lambda _: outcome(http, **mixed_request()), range(requests // parts)))
             megabytes.append(round(server.megabytes()))
         print(f"soak: {dict(statuses)}, MB after each {requests // parts} requests: {megabytes}")
 

@@ -20,6 +20,7 @@ from PIL import Image
 
 FOLDER = Path(os.environ["PEER_MODEL"])
 CROPS = int(os.environ["PEER_CROPS"])
+PASSES = int(os.environ["PEER_PASSES"])  # stands in for dropout samples, and is spared drawing their masks
 BATCH = int(os.environ["PEER_BATCH"])
 
 Reply = dict[str, list[dict[str, str | float]]]
@@ -50,12 +51,12 @@ class Classify(Worker):
         views = [square.crop((x, y, x + 224, y + 224)) for x, y in places]
         if CROPS == 10:
             views += [view.transpose(Image.Transpose.FLIP_LEFT_RIGHT) for view in views]
-        return np.array(views)
+        return np.tile(np.array(views), (PASSES, 1, 1, 1))
 
     def forward(self, data: list[NDArray[np.uint8]] | NDArray[np.uint8]) -> list[Reply] | Reply:
         logits = self.network(np.concatenate(data) if BATCH > 1 else data, share_inputs=True)[0]
         powers = np.exp(logits - logits.max(axis=1, keepdims=True))
-        means = (powers / powers.sum(axis=1, keepdims=True)).reshape(-1, CROPS, len(self.labels)).mean(axis=1)
+        means = (powers / powers.sum(axis=1, keepdims=True)).reshape(-1, PASSES * CROPS, len(self.labels)).mean(axis=1)
         replies: list[Reply] = [
             {"predictions": [{"label": self.labels[i], "probability": float(row[i])} for i in np.argsort(-row)[:5]]}
             for row in means

@@ -26,13 +26,15 @@ class Server(NamedTuple):
         return sum(each.memory_info().rss for each in [self.process, *self.process.children(recursive=True)]) / 1e6
 
 
-def alexserve(model: Path, crops: int, photo: Path) -> AbstractContextManager[Server]:
-    return _running(["-m", "alexserve", "serve", str(model)], {}, f"/v1/predict?crops={crops}", photo)
+def alexserve(model: Path, crops: int, photo: Path, samples: int = 0) -> AbstractContextManager[Server]:
+    route = f"/v1/uncertainty?samples={samples}&crops={crops}" if samples else f"/v1/predict?crops={crops}"
+    return _running(["-m", "alexserve", "serve", str(model)], {}, route, photo)
 
 
-def mosec_openvino(model: Path, crops: int, photo: Path, batch: int) -> AbstractContextManager[Server]:
+def mosec_openvino(model: Path, crops: int, photo: Path, samples: int, batch: int) -> AbstractContextManager[Server]:
     options = ["--address=127.0.0.1", "--timeout=60000", "--log-level=error"]
     settings = {"PEER_MODEL": model, "PEER_CROPS": crops, "PEER_BATCH": batch, "PEER_WORKERS": cpu_count()}
+    settings["PEER_PASSES"] = samples or 1
     environment = {name: str(value) for name, value in settings.items()} | {"OPENBLAS_NUM_THREADS": "1"}
     return _running([str(Path(__file__).with_name("mosec_openvino.py")), *options], environment, "/inference", photo)
 

@@ -1,53 +1,51 @@
 """The engine behind the server, `alexserve predict` and `Classifier`."""
 
 import logging
+import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from loky import cpu_count
 
 from alexserve.engine.batching import Batcher
 from alexserve.engine.graph import Floats
 from alexserve.engine.loading import LoadedModel
-from alexserve.engine.results import Result, top_predictions
+from alexserve.engine.questions import Answer, HeadWork, Question, Seen
+from alexserve.engine.results import Failure, result_or_failure
 from alexserve.engine.runtime import choose_device
-from alexserve.model.decoding import Decoder, ImageSource
+from alexserve.model.decoding import Decoded, Decoder, ImageSource
 from alexserve.model.errors import AlexserveError, InferenceFailed, UnknownModel
-from alexserve.model.options import MAX_MEGAPIXELS, CropCount, DeviceChoice, PrecisionChoice
+from alexserve.model.options import MAX_MEGAPIXELS, DeviceChoice, PrecisionChoice
 
 log = logging.getLogger(__name__)
 
-LARGEST_BATCH: Final = 16
+_LARGEST_BATCH: Final = 16
 
 
 class NamedImage(NamedTuple):
     filename: str | None
-    source: ImageSource | AlexserveError
+    source: ImageSource | Decoded | AlexserveError
     """An error stands for a picture that was already found bad, and becomes its outcome."""
 
-
-@dataclass(frozen=True)
-class Question:
-    model: LoadedModel
-    crops: CropCount
-    top_k: int
+    @classmethod
+    def at(cls, path: str | os.PathLike[str]) -> "NamedImage":
+        return cls(os.fsencode(path).decode(errors="backslashreplace"), path)
 
 
 class _Job(NamedTuple):
-    question: Question
+    question: Question[Any]
     image: NamedImage
     submitted: float
 
 
-class _Features(NamedTuple):
-    question: Question
-    filename: str | None
-    rows: Floats
+class _Ready(NamedTuple):
+    model: LoadedModel
+    work: HeadWork[Any]
 
 
 class Observer:
@@ -78,7 +76,7 @@ class Engine:
         self.observer = Observer()
         self.decoder = Decoder(max_megapixels)
         self._suspects: set[LoadedModel] = set()
-        self._batcher = Batcher(self._extract, self._classify, self.threads, LARGEST_BATCH)
+        self._batcher = Batcher(self._extract, self._classify, self.threads, _LARGEST_BATCH)
 
     def model(self, name: str | None = None) -> LoadedModel:
         if not name:
@@ -87,9 +85,28 @@ class Engine:
             raise UnknownModel(f"there is no model {name!r} here: choose from {', '.join(self.models)}")
         return self.models[name]
 
-    def submit(self, question: Question, images: Sequence[NamedImage]) -> Future[list[Result | Exception]]:
+    def submit(self, question: Question[Answer], images: Sequence[NamedImage]) -> Future[list[Answer | Exception]]:
         now = time.perf_counter()
         return self._batcher.submit([_Job(question, image, now) for image in images])
+
+    def stream(self, question: Question[Answer], images: Iterable[NamedImage]) -> Iterator[Answer | Failure]:
+        """Each answer in turn. It reads only far enough ahead to keep the workers busy."""
+        pending: deque[tuple[str | None, Future[list[Answer | Exception]]]] = deque()
+
+        def oldest() -> Answer | Failure:
+            filename, future = pending.popleft()
+            return result_or_failure(filename, future.result()[0])
+
+        try:
+            for image in images:
+                pending.append((image.filename, self.submit(question, [image])))
+                if len(pending) >= 2 * _LARGEST_BATCH * self.threads:
+                    yield oldest()
+            while pending:
+                yield oldest()
+        finally:
+            for _, future in pending:
+                future.cancel()
 
     @property
     def queue_depth(self) -> int:
@@ -107,29 +124,26 @@ class Engine:
         """Finish all accepted work, and end the threads."""
         self._batcher.close()
 
-    def _extract(self, job: _Job) -> _Features:
-        question, image, submitted = job
-        self.observer.stage_took("queue", time.perf_counter() - submitted)
-        if isinstance(image.source, AlexserveError):
-            raise image.source
-        with self._stage("decode", question.model):
-            picture = self.decoder.decode(image.source)
-        with self._stage("convolutions", question.model):
-            return _Features(question, image.filename, question.model.runner.features(picture, question.crops))
+    def _extract(self, job: _Job) -> _Ready:
+        question, (filename, source), model = job.question, job.image, job.question.model
+        self.observer.stage_took("queue", time.perf_counter() - job.submitted)
+        if isinstance(source, AlexserveError):
+            raise source
+        with self._stage("decode", model):
+            picture, square = source if isinstance(source, Decoded) else self.decoder.locate(source)
+        with self._stage("convolutions", model):
+            features = model.runner.features(picture, question.crops)
+        with self._stage("masks", model):
+            return _Ready(model, question.work_for(Seen(filename, square, features)))
 
-    def _classify(self, batch: list[_Features]) -> list[Result]:
-        answers: dict[LoadedModel, Iterator[Floats]] = {}
-        for model in {features.question.model for features in batch}:
-            rows = [features.rows for features in batch if features.question.model is model]
+    def _classify(self, batch: list[_Ready]) -> list[Any]:
+        logits: dict[LoadedModel, Iterator[Floats]] = {}
+        for model in {ready.model for ready in batch}:
+            rows = [ready.work.rows for ready in batch if ready.model is model]
             with self._stage("head", model):
-                answers[model] = iter(model.runner.probabilities(rows))
+                logits[model] = iter(model.runner.logits(rows))
             self.observer.batch_ran(len(rows))
-        results = []
-        for question, filename, _ in batch:
-            mean_of_crops = next(answers[question.model]).mean(axis=0)
-            predictions = top_predictions(mean_of_crops, question.model.manifest.labels, question.top_k)
-            results.append(Result(filename=filename, predictions=predictions))
-        return results
+        return [work.conclude(next(logits[model])) for model, work in batch]
 
     @contextmanager
     def _stage(self, name: str, model: LoadedModel) -> Iterator[None]:

@@ -4,8 +4,8 @@ import numpy as np
 from onnx import TensorProto
 
 from alexserve.engine.graph import Graph, Weights, integers
+from alexserve.engine.head import class_count, dense_layers
 from alexserve.model.architecture import (
-    DENSE_LAYERS,
     LRN_ALPHA,
     LRN_BETA,
     LRN_BIAS,
@@ -21,7 +21,7 @@ from alexserve.model.manifest import Preprocessing
 def stored_model(architecture: Architecture, weights: Weights) -> bytes:
     """Normalised crops [N, 3, 224, 224] -> logits [N, classes]."""
     graph = Graph("crops", np.float32, ["N", 3, CROP_SIZE, CROP_SIZE])
-    _dense_layers(graph, _convolutions(graph, graph.input, architecture, weights), weights)
+    dense_layers(graph, _convolutions(graph, graph.input, architecture, weights), weights, _stored_dense, masks={})
     return graph.finish("logits", ["N", class_count(weights)])
 
 
@@ -41,15 +41,8 @@ def trunk(architecture: Architecture, preprocessing: Preprocessing, weights: Wei
     return graph.finish("features", [crops, architecture.feature_count])
 
 
-def head(architecture: Architecture, weights: Weights) -> bytes:
-    """Features [N, F] -> logits [N, classes]."""
-    graph = Graph("features", np.float32, ["N", architecture.feature_count])
-    _dense_layers(graph, graph.input, weights)
-    return graph.finish("logits", ["N", class_count(weights)])
-
-
-def class_count(weights: Weights) -> int:
-    return len(weights[f"{DENSE_LAYERS[-1]}.bias"])
+def dense(graph: Graph, x: str, layer: str, weights: Weights) -> str:
+    return graph("Add", graph("MatMul", x, weights[f"{layer}.weight"].T), weights[f"{layer}.bias"])
 
 
 def _convolutions(graph: Graph, x: str, architecture: Architecture, weights: Weights) -> str:
@@ -64,12 +57,8 @@ def _convolutions(graph: Graph, x: str, architecture: Architecture, weights: Wei
     return graph("Flatten", x)
 
 
-def _dense_layers(graph: Graph, x: str, weights: Weights) -> str:
-    for layer in DENSE_LAYERS:
-        x = graph("Gemm", x, *_parameters(graph, layer, weights), transB=1)
-        if layer != DENSE_LAYERS[-1]:
-            x = graph("Relu", x)
-    return x
+def _stored_dense(graph: Graph, x: str, layer: str, weights: Weights) -> str:
+    return graph("Gemm", x, *_parameters(graph, layer, weights), transB=1)
 
 
 def _parameters(graph: Graph, layer: str, weights: Weights) -> list[str]:

@@ -20,17 +20,19 @@ _IR_VERSION: Final = 8
 
 
 class Graph:
-    """One input, one output. Nodes go straight into the model, as each copy of it can be hundreds of megabytes."""
+    """A graph with one output. Nodes go straight into the model, as each copy of it can be hundreds of megabytes."""
 
     def __init__(self, name: str, dtype: DTypeLike, shape: Sequence[int | str]) -> None:
         self._model = onnx.ModelProto(ir_version=_IR_VERSION, producer_name="alexserve")
         self._model.opset_import.append(helper.make_opsetid("", _OPSET))
         self._graph = self._model.graph
         self._graph.name = "alexnet"
-        self._graph.input.append(
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
-        )
-        self.input = name
+        self.input = self.add_input(name, dtype, shape)
+
+    def add_input(self, name: str, dtype: DTypeLike, shape: Sequence[int | str]) -> str:
+        element_type = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        self._graph.input.append(helper.make_tensor_value_info(name, element_type, shape))
+        return name
 
     def constant(self, value: np.ndarray | np.generic, name: str | None = None) -> str:
         name = name or f"constant{len(self._graph.initializer)}"

@@ -7,12 +7,10 @@ from typing import Final
 import numpy as np
 from onnx import TensorProto
 
-from alexserve.engine.float_graphs import class_count
 from alexserve.engine.graph import Floats, Graph, Weights, integers
 from alexserve.engine.quantising import TINY, quantise_dense, quantise_kernels
 from alexserve.engine.windows import Layout, Rows
 from alexserve.model.architecture import (
-    DENSE_LAYERS,
     LRN_ALPHA,
     LRN_BIAS,
     LRN_SIZE,
@@ -49,22 +47,13 @@ def trunk(
     return graph.finish("features", [crops, architecture.feature_count])
 
 
-def head(architecture: Architecture, weights: Weights) -> bytes:
-    """Features [N, F] -> logits [N, classes].
-
-    Each row is scaled by its own maximum. So no range can clip it, and no row affects another's answer.
-    """
-    graph = Graph("features", np.float32, ["N", architecture.feature_count])
-    x = graph.input
-    for layer in DENSE_LAYERS:
-        weight, weight_scale = quantise_dense(weights[f"{layer}.weight"])
-        row_scale = graph("Div", graph("Max", graph("ReduceMax", x, integers(1)), TINY), np.float32(255))
-        x = graph("QuantizeLinear", graph("Div", x, row_scale), np.float32(1), _ZERO)
-        x = graph("Cast", graph("MatMulInteger", x, weight.T), to=TensorProto.FLOAT)
-        x = graph("Add", graph("Mul", graph("Mul", x, row_scale), weight_scale), weights[f"{layer}.bias"])
-        if layer != DENSE_LAYERS[-1]:
-            x = graph("Relu", x)
-    return graph.finish("logits", ["N", class_count(weights)])
+def dense(graph: Graph, x: str, layer: str, weights: Weights) -> str:
+    """Each row is scaled by its own maximum. So no range can clip it, and no row affects another's answer."""
+    weight, weight_scale = quantise_dense(weights[f"{layer}.weight"])
+    row_scale = graph("Div", graph("Max", graph("ReduceMax", x, integers(-1)), TINY), np.float32(255))
+    x = graph("QuantizeLinear", graph("Div", x, row_scale), np.float32(1), _ZERO)
+    x = graph("Cast", graph("MatMulInteger", x, weight.T), to=TensorProto.FLOAT)
+    return graph("Add", graph("Mul", graph("Mul", x, row_scale), weight_scale), weights[f"{layer}.bias"])
 
 
 class _Table:
@@ -101,7 +90,7 @@ class _Table:
     ) -> None:
         """Convolution and ReLU: unsigned output has nothing below zero. `subtract` comes off each input channel."""
         # A nearly dead channel's scale must still leave its bias inside 32 bits.
-        least_scale = np.abs(bias) / np.float32(self._scale * 2**30)
+        least_scale = (np.abs(bias) / self._scale / 2**30).astype(np.float32)
         levels, weight_scale = quantise_kernels(weight.reshape(stage.width, -1, 1, stage.kernel**2), least_scale)
         bias = bias / (self._scale * weight_scale)
         if subtract is not None:

@@ -5,10 +5,11 @@ from typing import get_args
 
 import numpy as np
 
-from alexserve.engine.float_graphs import class_count
 from alexserve.engine.graph import weights_in
+from alexserve.engine.head import class_count
 from alexserve.engine.runner import Runner
 from alexserve.engine.runtime import Device
+from alexserve.engine.trust import Trust
 from alexserve.model.errors import UnusableModel
 from alexserve.model.geometry import PICTURE_SIZE
 from alexserve.model.manifest import read_model_folder
@@ -33,8 +34,13 @@ class LoadedModel:
             self.try_out()
         except Exception as error:  # a manifest that is at odds with the weights can fail anywhere in numpy or ONNX
             raise UnusableModel(f"the model in {folder} does not run: {' '.join(str(error).split())}") from error
+        self.trust: dict[CropCount, Trust] = {}
+        """Empty for a model that was not calibrated."""
+        if calibration := manifest.calibration:
+            fits = (fit for fit in calibration.fits if fit.precision == self.runner.precision)
+            self.trust = {fit.crops: Trust(calibration, fit) for fit in fits}
 
     def try_out(self) -> None:
         """Run every graph, which also warms it. Raises `InferenceFailed`."""
         grey = np.full((PICTURE_SIZE, PICTURE_SIZE, 3), 128, np.uint8)
-        self.runner.probabilities([self.runner.features(grey, crops) for crops in get_args(CropCount)])
+        self.runner.logits([self.runner.features(grey, crops) for crops in get_args(CropCount)])

@@ -1,12 +1,14 @@
 """What is said of one picture: the same in Python, in `alexserve predict` and over HTTP."""
 
 from collections.abc import Sequence
+from typing import TypeVar
 
-import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
-from alexserve.engine.graph import Floats
 from alexserve.model.errors import AlexserveError, TooLarge, UnreadableImage
+from alexserve.model.geometry import Box
+
+T = TypeVar("T")
 
 
 class Prediction(BaseModel):
@@ -16,14 +18,43 @@ class Prediction(BaseModel):
 
 
 class Result(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True, json_schema_serialization_defaults_required=True)
+
     filename: str | None
-    predictions: list[Prediction]
+    predictions: Sequence[Prediction]
     """The likeliest first."""
+    prediction_set: list[str] | None = None
+    """Holds the true label as often as `coverage` asks. This and the next two are None for an uncalibrated model."""
+    novelty: float | None = None
+    """The share of held-out pictures that look more familiar than this one."""
+    unfamiliar: bool | None = None
 
     @property
     def label(self) -> str:
         """The likeliest label."""
         return self.predictions[0].label
+
+
+class UncertainPrediction(Prediction):
+    std: float
+
+
+class UncertainResult(Result):
+    predictions: Sequence[UncertainPrediction]
+    """By their mean probability over the dropout samples."""
+    entropy: float
+    mutual_information: float
+    variation_ratio: float
+    seed: int
+
+
+class ExplainedResult(Result):
+    explained: str
+    """The label that the heat map is for."""
+    heatmap: list[list[float]]
+    """Rows from the top, of numbers from 0 to 1."""
+    box: Box
+    """What the heat map covers, in pixels of the upright picture: left, top, right, bottom."""
 
 
 class Problem(BaseModel):
@@ -42,12 +73,7 @@ class Failure(BaseModel):
     error: Problem
 
 
-def top_predictions(probabilities: Floats, labels: Sequence[str], top_k: int) -> list[Prediction]:
-    ranked = np.argsort(-probabilities, kind="stable")[:top_k].tolist()
-    return [Prediction(index=index, label=labels[index], probability=float(probabilities[index])) for index in ranked]
-
-
-def result_or_failure(filename: str | None, outcome: Result | Exception) -> Result | Failure:
+def result_or_failure(filename: str | None, outcome: T | Exception) -> T | Failure:
     """Raises any error that is not the picture's own fault."""
     if isinstance(outcome, UnreadableImage | TooLarge):
         return Failure(filename=filename, error=Problem.of(outcome))

@@ -22,7 +22,7 @@ _ONLY_FATAL_MESSAGES: Final = 4  # every error also arrives as an exception
 
 
 class Session:
-    """A graph with one input and one output. It runs on the calling thread, and many threads may call at once."""
+    """A graph with one output. It runs on the calling thread, and many threads may call at once."""
 
     def __init__(self, onnx_model: bytes, device: Device, guard_int8: bool = False) -> None:
         """`guard_int8` avoids the instructions that `int8_saturates` detects. That is slower on any x86 CPU."""
@@ -35,11 +35,11 @@ class Session:
         self._session = onnxruntime.InferenceSession(onnx_model, options, [provider], enable_fallback=False)
         if _PROVIDERS[device] not in self._session.get_providers():
             raise DeviceUnavailable('its libraries did not load: pip install ".[cuda]"')
-        self._input = self._session.get_inputs()[0].name
+        self._inputs = [each.name for each in self._session.get_inputs()]
 
-    def __call__(self, array: np.ndarray) -> Floats:
+    def __call__(self, *arrays: np.ndarray) -> Floats:
         try:
-            output: Floats = self._session.run(None, {self._input: array})[0]
+            output: Floats = self._session.run(None, dict(zip(self._inputs, arrays, strict=True)))[0]
         except Exception as error:  # ONNX Runtime's exceptions share no base class
             raise InferenceFailed(f"ONNX Runtime failed: {' '.join(str(error).split())}") from error
         return output

@@ -1,20 +1,16 @@
 """The two gates of an export: ONNX must equal PyTorch, and a reduced precision must stay close to fp32."""
 
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Final
 
 import numpy as np
 import torch
-from loky import cpu_count
 from torch import Tensor
-from tqdm import tqdm
 
 from alexserve.engine.graph import Floats
-from alexserve.engine.runner import Runner
+from alexserve.engine.probabilities import mean_of_crops
 from alexserve.engine.runtime import Session
+from alexserve.export.held_out import NO_CLASS
 from alexserve.model.errors import UnusableModel
-from alexserve.model.geometry import Picture
 from alexserve.model.manifest import PrecisionCheck
 from alexserve.model.network import AlexNet
 
@@ -34,39 +30,26 @@ def require_parity(onnx_model: bytes, network: AlexNet, crops: Tensor) -> None:
         raise UnusableModel(f"the ONNX model's logits differ from PyTorch's by {difference:.2g}")
 
 
-def check_precision(
-    reduced: Runner, exact: Runner, pictures: Sequence[Picture], classes: Sequence[int | None] | None
-) -> PrecisionCheck:
-    """Each figure is the worse of the centre crop's and the ten crops'.
+def check_precision(reduced: Floats, exact: Floats, classes: np.ndarray | None) -> PrecisionCheck:
+    """Compares logits [pictures, 10 crops, classes]. Each figure is the worse of the centre crop's and the ten's.
 
-    `classes` is None for generated pictures, and has None for a held-out picture whose label is unknown.
+    `classes` is None for generated pictures.
     """
-
-    def answers(picture: Picture) -> Floats:
-        by_crop = np.array([runner.probabilities([runner.features(picture, 10)])[0] for runner in (reduced, exact)])
-        return np.stack([by_crop[:, 0], by_crop.mean(axis=1)], axis=1)
-
-    with ThreadPoolExecutor(cpu_count()) as pool:
-        answered = tqdm(
-            pool.map(answers, pictures), f"Checking {reduced.precision}", len(pictures), leave=False, disable=None
-        )
-        ours, theirs = np.stack(list(answered), axis=2)  # each [centre or ten, pictures, classes]
+    ours, theirs = (np.array([mean_of_crops(logits[:, :1]), mean_of_crops(logits)]) for logits in (reduced, exact))
     distances = np.abs(ours - theirs).sum(axis=-1) / 2
     mean, percentile_99 = float(distances.mean(axis=1).max()), float(np.percentile(distances, 99, axis=1).max())
     passed = mean <= _MEAN_DISTANCE_LIMIT and percentile_99 <= _PERCENTILE_99_DISTANCE_LIMIT
 
     top1_loss = None
-    if labelled := sum(index is not None for index in classes or []):
-        right_by_us, right_by_them = (
-            (side.argmax(axis=-1) == np.array(classes)).sum(axis=1) for side in (ours, theirs)
-        )
+    if classes is not None and (labelled := int((classes != NO_CLASS).sum())):
+        right_by_us, right_by_them = ((side.argmax(axis=-1) == classes).sum(axis=1) for side in (ours, theirs))
         lost = int((right_by_them - right_by_us).max())
         top1_loss = lost / labelled
         passed &= lost <= 1 or top1_loss <= _TOP1_LOSS_LIMIT  # in a small set, one near tie proves nothing
     return PrecisionCheck(
         passed=passed,
         checked_on="generated" if classes is None else "held-out",
-        pictures=len(pictures),
+        pictures=len(exact),
         mean_distance=mean,
         percentile_99_distance=percentile_99,
         top1_loss=top1_loss,

@@ -5,7 +5,8 @@ from pathlib import Path
 import torch
 from loky import cpu_count
 
-from alexserve.export.exporter import MOST_HELD_OUT_PICTURES, evenly_spaced, export
+from alexserve.export.exporter import export
+from alexserve.export.held_out import MOST_PICTURES, evenly_spaced
 from alexserve.export.sources import load_source
 from alexserve.model.architecture import PRESETS
 from alexserve.model.checkpoint import CHECKPOINT_FILE, save_checkpoint
@@ -34,7 +35,7 @@ def export_source(source: str, out: Path, data: Path | None, labels_file: Path |
     checkpoint = load_source(source, labels_file)
     held_out = None
     if data:
-        held_out = decode_examples(evenly_spaced(find_held_out(data), MOST_HELD_OUT_PICTURES), "held-out pictures")
+        held_out = decode_examples(evenly_spaced(find_held_out(data), MOST_PICTURES), "held-out pictures")
     export(checkpoint, out, held_out)
 
 

@@ -48,7 +48,16 @@ def _load_state_dict(path: Path, labels_file: Path | None) -> Checkpoint:
     except RuntimeError as error:
         first_mismatch = str(error).splitlines()[1].strip()
         raise UnusableModel(f"{path} is not in torchvision's AlexNet layout: {first_mismatch}") from error
-    return Checkpoint(network, _labels(last_bias.numel(), labels_file), Preprocessing(), {"source": path.name})
+    labels = _labels(last_bias.numel(), labels_file)
+    wordnet_ids = () if labels_file else _imagenet_wordnet_ids()
+    return Checkpoint(network, labels, Preprocessing(), {"source": path.name}, wordnet_ids=wordnet_ids)
+
+
+def _imagenet_wordnet_ids() -> tuple[str, ...]:
+    """ImageNet's class folders have these names. torchvision has only the labels."""
+    from timm.data.imagenet_info import ImageNetInfo
+
+    return tuple(ImageNetInfo().label_names())  # type: ignore[no-untyped-call]
 
 
 def _labels(outputs: int, file: Path | None) -> tuple[str, ...]:

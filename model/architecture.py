@@ -2,7 +2,7 @@
 
 from typing import Final, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from alexserve.model.options import Preset
 
@@ -47,13 +47,20 @@ class Architecture(Record):
     batch_norm: bool
     """Only while training: export folds it into the convolutions."""
     hidden_width: int
-    dropout: float
+    dropout: float = Field(ge=0, lt=1)
     dropout_position: Literal["before", "after"]
     """Relative to each of the two hidden layers."""
 
     @property
     def feature_count(self) -> int:
         return self.stages[-1].width * FINAL_MAP_SIZE**2
+
+    @property
+    def dropped_inputs(self) -> dict[str, int]:
+        """The two dense layers whose inputs are dropped out, and how many inputs each has."""
+        if self.dropout_position == "before":
+            return {"fc6": self.feature_count, "fc7": self.hidden_width}
+        return {"fc7": self.hidden_width, "fc8": self.hidden_width}
 
 
 def _stages(*widths: int, groups: int = 1, lrn: bool = False) -> tuple[Stage, ...]:

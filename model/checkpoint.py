@@ -25,6 +25,9 @@ class Checkpoint:
     labels: tuple[str, ...]
     preprocessing: Preprocessing
     provenance: dict[str, JsonValue]
+    trained_on: frozenset[int] = frozenset()
+    """The training pictures' fingerprints, where they are known."""
+    wordnet_ids: tuple[str, ...] = ()
 
 
 def save_checkpoint(checkpoint: Checkpoint, folder: Path) -> None:
@@ -34,6 +37,7 @@ def save_checkpoint(checkpoint: Checkpoint, folder: Path) -> None:
         "labels": checkpoint.labels,
         "preprocessing": checkpoint.preprocessing.model_dump(),
         "provenance": checkpoint.provenance,
+        "trained_on": torch.tensor(sorted(checkpoint.trained_on), dtype=torch.int64),
         "state_dict": checkpoint.network.state_dict(),
     }
     torch.save(content, file := BytesIO())
@@ -46,8 +50,9 @@ def load_checkpoint(path: Path) -> Checkpoint:
         require_known_format(content["format_version"], FORMAT_VERSION, path)
         labels = tuple(content["labels"])
         network = network_from(content["state_dict"], Architecture(**content["architecture"]), len(labels))
-        return Checkpoint(network, labels, Preprocessing(**content["preprocessing"]), content["provenance"])
-    except (KeyError, TypeError, ValueError, RuntimeError) as error:
+        preprocessing, trained_on = Preprocessing(**content["preprocessing"]), frozenset(content["trained_on"].tolist())
+        return Checkpoint(network, labels, preprocessing, content["provenance"], trained_on)
+    except (AttributeError, KeyError, TypeError, ValueError, RuntimeError) as error:
         raise UnusableModel(f"{path} is not a checkpoint that `alexserve train` wrote") from error
 
 

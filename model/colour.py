@@ -17,7 +17,7 @@ _LARGEST_CACHED_PROFILE: Final = 1 << 20
 
 
 class Colours:
-    """One picture's conversion, in two steps, so that the costly profile can wait until the picture is small."""
+    """One picture's conversion, to apply to each part of it."""
 
     def __init__(self, image: Image.Image) -> None:
         self._image = image
@@ -27,26 +27,20 @@ class Colours:
             build = _transform if len(profile) <= _LARGEST_CACHED_PROFILE else _transform.__wrapped__
             self._transform = build(profile, self._mode)
 
-    def before_resizing(self, part: Image.Image) -> Image.Image:
-        """Opaque 8-bit L or RGB, with white behind any transparency."""
+    def as_shown(self, part: Image.Image) -> Image.Image:
+        """sRGB, with white behind any transparency. Plain grey stays in mode L, which resizes faster."""
+        opacity = None
         if part.mode in _DEEP_GREY_MODES:
-            return _grey_to_8_bits(part, *_black_and_white(self._image))
-        if part.mode == "CMYK":  # inks do not average as light does
-            return self._to_srgb(part)
-        if part.has_transparency_data:
-            layer = part.convert(f"{self._mode}A")
-            page = Image.new(self._mode, part.size, "white")
-            page.paste(layer, mask=layer)
-            return page
-        return part if part.mode == self._mode else part.convert(self._mode)
-
-    def after_resizing(self, small: Image.Image) -> Image.Image:
-        return small if self._mode == "CMYK" else self._to_srgb(small)
-
-    def _to_srgb(self, image: Image.Image) -> Image.Image:
+            part = _grey_to_8_bits(part, *_black_and_white(self._image))
+        elif part.has_transparency_data:
+            part = opacity = part.convert(f"{self._mode}A")
+        if part.mode != self._mode:
+            part = part.convert(self._mode)
         if self._transform:
-            return self._transform.apply(image)
-        return image if image.mode == "RGB" else image.convert("RGB")
+            part = self._transform.apply(part)
+        elif part.mode == "CMYK":
+            part = part.convert("RGB")
+        return Image.composite(part, Image.new(part.mode, part.size, "white"), opacity) if opacity else part
 
 
 def _black_and_white(image: Image.Image) -> tuple[int, int]:

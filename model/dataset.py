@@ -1,5 +1,6 @@
 """Labelled pictures, decoded once."""
 
+import hashlib
 import logging
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +15,7 @@ from tqdm import tqdm
 from alexserve.model.decoding import Decoder
 from alexserve.model.errors import AlexserveError, UnusableData
 from alexserve.model.folders import Example
-from alexserve.model.geometry import PICTURE_SIZE
+from alexserve.model.geometry import PICTURE_SIZE, Picture
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +25,11 @@ class Dataset:
     pictures: NDArray[np.uint8]
     """[N, 256, 256, 3], mapped from a temporary file so that they need not fit in memory."""
     labels: list[str]
+
+
+def fingerprint(picture: Picture) -> int:
+    """The same for every copy of a file, whatever its name."""
+    return int.from_bytes(hashlib.sha256(picture.data).digest()[:8], signed=True)
 
 
 def decode_examples(examples: Sequence[Example], description: str) -> Dataset:

@@ -12,12 +12,11 @@ from PIL import ExifTags, Image, JpegImagePlugin, UnidentifiedImageError
 from alexserve.model.colour import Colours
 from alexserve.model.errors import AlexserveError, TooLarge, UnreadableImage
 from alexserve.model.formats import FORMATS, HEAD_SIZE, why_unopened
-from alexserve.model.geometry import PICTURE_SIZE, Picture
+from alexserve.model.geometry import PICTURE_SIZE, Box, Picture
 from alexserve.model.options import MAX_MEGAPIXELS
 from alexserve.model.pixel_budget import PixelBudget, decoding_cost
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image
-Box = tuple[float, float, float, float]
 
 _LONGEST_SIDE: Final = 1_000_000  # Pillow spends memory on each row, however narrow
 _BAND_PIXELS: Final = 1 << 20
@@ -30,17 +29,24 @@ class _Orientation(NamedTuple):
     upright: Image.Transpose | None = None
     reverses_x: bool = False
     reverses_y: bool = False
+    swaps_axes: bool = False
 
 
 _ORIENTATIONS: Final = {
     2: _Orientation(Image.Transpose.FLIP_LEFT_RIGHT, reverses_x=True),
     3: _Orientation(Image.Transpose.ROTATE_180, reverses_x=True, reverses_y=True),
     4: _Orientation(Image.Transpose.FLIP_TOP_BOTTOM, reverses_y=True),
-    5: _Orientation(Image.Transpose.TRANSPOSE),
-    6: _Orientation(Image.Transpose.ROTATE_270, reverses_y=True),
-    7: _Orientation(Image.Transpose.TRANSVERSE, reverses_x=True, reverses_y=True),
-    8: _Orientation(Image.Transpose.ROTATE_90, reverses_x=True),
+    5: _Orientation(Image.Transpose.TRANSPOSE, swaps_axes=True),
+    6: _Orientation(Image.Transpose.ROTATE_270, reverses_y=True, swaps_axes=True),
+    7: _Orientation(Image.Transpose.TRANSVERSE, reverses_x=True, reverses_y=True, swaps_axes=True),
+    8: _Orientation(Image.Transpose.ROTATE_90, reverses_x=True, swaps_axes=True),
 }
+
+
+class Decoded(NamedTuple):
+    picture: Picture
+    square: Box
+    """Where it is in the whole upright picture, in that picture's pixels."""
 
 
 class Decoder:
@@ -54,6 +60,10 @@ class Decoder:
 
     def decode(self, source: ImageSource) -> Picture:
         """Raises `UnreadableImage` or `TooLarge`."""
+        return self.locate(source).picture
+
+    def locate(self, source: ImageSource) -> Decoded:
+        """Like `decode`, but also tells which part was kept."""
         try:
             if isinstance(source, Image.Image):
                 self._require_within_limits(source)
@@ -69,7 +79,7 @@ class Decoder:
                 raise UnreadableImage(f"cannot open the file: {error.strerror}") from error
             raise UnreadableImage(f"the picture is damaged or cut short ({' '.join(str(error).split())})") from error
 
-    def _decode_file(self, file: BinaryIO) -> Picture:
+    def _decode_file(self, file: BinaryIO) -> Decoded:
         try:
             image = Image.open(file, formats=FORMATS)
         except UnidentifiedImageError as error:
@@ -81,7 +91,9 @@ class Decoder:
         draft = image.draft(None, _DRAFT_SIZE) if isinstance(image, JpegImagePlugin.JpegImageFile) else None
         with self._budget.holding(decoding_cost(image, full_size)):
             try:
-                return _central_square(image, draft[1][2:] if draft else None)
+                if draft is None:
+                    return _central_square(image)
+                return _central_square(image, round(full_size[0] / draft[1][2]), full_size)
             finally:
                 image.close()
 
@@ -94,15 +106,23 @@ class Decoder:
             )
 
 
-def _central_square(image: Image.Image, extent: tuple[float, float] | None = None) -> Picture:
-    """`extent` is the exact size of a drafted JPEG, whose last row and column are only partly picture."""
+def _central_square(image: Image.Image, reduction: int = 1, full_size: tuple[int, int] | None = None) -> Decoded:
+    """A drafted JPEG is `reduction` times smaller than its `full_size`, rounded up."""
     image.load()  # first, because loading turns a TIFF upright and finds a PNG's trailing EXIF
     orientation = _orientation(image)
-    width, height = extent or image.size
+    width, height = full_size or image.size
+    left, top, right, bottom = (edge / reduction for edge in _central_box(width, height, orientation))
+    square = _resize(image, (left, top, right, bottom))
+    if orientation.upright is not None:
+        square = square.transpose(orientation.upright)
+    upright_size = (height, width) if orientation.swaps_axes else (width, height)
+    return Decoded(np.asarray(square), _central_box(*upright_size, _Orientation()))
+
+
+def _central_box(width: int, height: int, orientation: _Orientation) -> Box:
     left, right = _central_span(width, min(width, height), orientation.reverses_x)
     top, bottom = _central_span(height, min(width, height), orientation.reverses_y)
-    square = _resize(image, (left, top, right, bottom))
-    return np.asarray(square if orientation.upright is None else square.transpose(orientation.upright))
+    return left, top, right, bottom
 
 
 def _orientation(image: Image.Image) -> _Orientation:
@@ -112,7 +132,7 @@ def _orientation(image: Image.Image) -> _Orientation:
         return _Orientation()
 
 
-def _central_span(side: float, short_side: float, reverses: bool) -> tuple[float, float]:
+def _central_span(side: int, short_side: int, reverses: bool) -> tuple[float, float]:
     """The part of one side that torchvision's Resize and CenterCrop would keep of the upright picture."""
     scaled_side = int(PICTURE_SIZE * side / short_side)
     start = round((scaled_side - PICTURE_SIZE) / 2)
@@ -131,10 +151,10 @@ def _resize(image: Image.Image, box: Box) -> Image.Image:
     colours = Colours(image)
     column = None
     for y in range(y0, y1, rows):
-        band = colours.before_resizing(image.crop((x0, y, x1, min(y + rows, y1))))
+        band = colours.as_shown(image.crop((x0, y, x1, min(y + rows, y1))))
         band = band.resize((PICTURE_SIZE, band.height), _FILTER, (left - x0, 0, right - x0, band.height))
         column = column or Image.new(band.mode, (PICTURE_SIZE, y1 - y0))
         column.paste(band, (0, y - y0))
     assert column
     square = column.resize((PICTURE_SIZE, PICTURE_SIZE), _FILTER, (0, top - y0, PICTURE_SIZE, bottom - y0))
-    return colours.after_resizing(square)
+    return square.convert("RGB")

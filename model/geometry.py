@@ -11,6 +11,9 @@ CROP_SIZE: Final = 224
 Picture = NDArray[np.uint8]
 """Upright sRGB pixels, [256, 256, 3]."""
 
+Box = tuple[float, float, float, float]
+"""Left, top, right, bottom."""
+
 
 class Crop(NamedTuple):
     top: int

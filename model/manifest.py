@@ -7,6 +7,7 @@ from typing import Final, Literal
 from pydantic import Field, JsonValue, PositiveFloat, ValidationError
 
 from alexserve.model.architecture import Architecture, Record
+from alexserve.model.calibration import Calibration
 from alexserve.model.errors import UnusableModel, first_fault
 
 FORMAT_VERSION: Final = 1
@@ -46,11 +47,14 @@ class _Versioned(Record):
 
 class Manifest(_Versioned):
     labels: tuple[str, ...] = Field(min_length=2)
+    wordnet_ids: tuple[str, ...]
+    """For ImageNet's labels. Otherwise empty."""
     preprocessing: Preprocessing
     architecture: Architecture
     provenance: dict[str, JsonValue]
     onnx_sha256: str
     int8: Int8
+    calibration: Calibration | None
 
 
 def is_model_folder(folder: Path) -> bool:

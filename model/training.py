@@ -14,7 +14,7 @@ from tqdm import tqdm
 from alexserve.model.architecture import Architecture
 from alexserve.model.augmentation import Augmentation
 from alexserve.model.checkpoint import Checkpoint
-from alexserve.model.dataset import Dataset
+from alexserve.model.dataset import Dataset, fingerprint
 from alexserve.model.errors import UnusableData
 from alexserve.model.geometry import CROP_SIZE
 from alexserve.model.manifest import Preprocessing
@@ -84,7 +84,8 @@ def train(training: Dataset, held_out: Dataset, architecture: Architecture, epoc
         "training_pictures": batches.size,
         "held_out_pictures": held_out_batches.size,
     }
-    return Checkpoint(network.to("cpu", memory_format=torch.contiguous_format), labels, preprocessing, provenance)
+    network = network.to("cpu", memory_format=torch.contiguous_format)
+    return Checkpoint(network, labels, preprocessing, provenance, frozenset(map(fingerprint, training.pictures)))
 
 
 def _labels(training: Dataset, held_out: Dataset) -> tuple[str, ...]:

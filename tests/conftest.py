@@ -52,8 +52,9 @@ def liven(network):
     return network.eval()
 
 
-def untrained_checkpoint(preset, labels=("ant", "bee", "cat", "dog")):
-    return Checkpoint(liven(AlexNet(PRESETS[preset], len(labels))), labels, Preprocessing(), {})
+def untrained_checkpoint(preset, labels=("ant", "bee", "cat", "dog"), **changes):
+    architecture = PRESETS[preset].model_copy(update=changes)
+    return Checkpoint(liven(AlexNet(architecture, len(labels))), labels, Preprocessing(), {})
 
 
 @pytest.fixture(scope="session")

@@ -5,25 +5,25 @@ import time
 from pathlib import Path
 
 from alexserve.cli import main
-from alexserve.engine import core
+from alexserve.engine.questions import Question
 from alexserve.engine.runtime import Session
 
 faults = Path(os.environ["FAULTS"])
-run_session, top_predictions = Session.__call__, core.top_predictions
+run_session, make_result = Session.__call__, Question.result
 
 
-def faulty_session(session, array):
+def faulty_session(session, array, *masks):
     while (faults / "pause").exists():
         time.sleep(0.005)
     # Given a wrong shape, ONNX Runtime itself raises.
     broken = (faults / "everything").exists() or ((faults / "black-pictures").exists() and not array.any())
-    return run_session(session, array.ravel() if broken else array)
+    return run_session(session, array.ravel() if broken else array, *masks)
 
 
-def buggy_predictions(*arguments):
+def buggy_result(*arguments):
     assert not (faults / "bug").exists(), "a secret of the server's"
-    return top_predictions(*arguments)
+    return make_result(*arguments)
 
 
-Session.__call__, core.top_predictions = faulty_session, buggy_predictions
+Session.__call__, Question.result = faulty_session, buggy_result
 main()

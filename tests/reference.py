@@ -7,18 +7,21 @@ from torchvision import transforms
 NORMALISE = transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
 
 
-@torch.no_grad()
-def torch_probabilities(network, image, crops):
+def torch_crops(image, crops):
     square = transforms.CenterCrop(256)(transforms.Resize(256)(image))
     views = transforms.TenCrop(224)(square) if crops == 10 else [transforms.CenterCrop(224)(square)]
-    batch = torch.stack([NORMALISE(transforms.ToTensor()(view)) for view in views])
-    return network(batch).softmax(1).mean(0).numpy()
+    return torch.stack([NORMALISE(transforms.ToTensor()(view)) for view in views])
 
 
-def by_index(result):
+@torch.no_grad()
+def torch_probabilities(network, image, crops):
+    return network(torch_crops(image, crops)).softmax(1).mean(0).numpy()
+
+
+def by_index(result, field="probability"):
     """A result's probabilities in the order of the labels, from the Python API or from JSON."""
     predictions = (result if isinstance(result, dict) else result.model_dump())["predictions"]
-    return np.array([guess["probability"] for guess in sorted(predictions, key=lambda guess: guess["index"])])
+    return np.array([guess[field] for guess in sorted(predictions, key=lambda guess: guess["index"])])
 
 
 def distance(first, second):

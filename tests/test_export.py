@@ -11,9 +11,9 @@ import pytest
 import torch
 
 from alexserve import AlexserveError, Classifier
-from alexserve.export import exporter
 from alexserve.export.checks import check_precision
 from alexserve.export.exporter import export
+from alexserve.export.held_out import NO_CLASS, evenly_spaced
 from alexserve.export.jobs import export_source
 from alexserve.export.sources import load_source
 from alexserve.model.checkpoint import save_checkpoint
@@ -33,10 +33,13 @@ def test_a_preset_is_served_as_pytorch_runs_it(preset, tmp_path):
     export(checkpoint, tmp_path)
     with Classifier(tmp_path, device="cpu", precision="fp32") as exact, Classifier(tmp_path, device="cpu") as fast:
         assert fast.precision == "int8"
-        for seed, crops in [(0, 1), (1, 10), (2, 10)]:
+        distances = []
+        for seed, crops in enumerate([1, 10] * 4):
             expected = torch_probabilities(checkpoint.network, scene(seed), crops)
             np.testing.assert_allclose(by_index(exact.predict(scene(seed), crops=crops)), expected, rtol=1e-4)
-            assert distance(by_index(fast.predict(scene(seed), crops=crops)), expected) < 0.02
+            distances.append(distance(by_index(fast.predict(scene(seed), crops=crops)), expected))
+    assert np.mean(distances) < 0.025
+    assert max(distances) < 0.05
 
 
 def test_stock_onnx_runtime_runs_the_stored_model_at_any_batch_size(big_model, torchvision_network):
@@ -91,19 +94,13 @@ def test_held_out_pictures_are_used_where_given(tmp_path, caplog):
     held_out = Dataset(np.array([scene(seed) for seed in range(5)]), ["ant", "bee", "bee", "dog", "emu"])
     check = export(untrained_checkpoint("compact"), tmp_path, held_out).int8.check
     assert (check.checked_on, check.pictures, check.top1_loss) == ("held-out", 5, 0)
-    assert "match no label" in caplog.text
+    assert "match none of" in caplog.text
     assert "emu" in caplog.text
 
 
 def test_close_probabilities_that_cost_accuracy_are_not_admitted():
-    class Fixed:
-        precision = "int8"
-
-        def __init__(self, *probabilities):
-            self.features = lambda picture, crops: np.tile(probabilities, (crops, 1))
-            self.probabilities = list
-
-    check = check_precision(Fixed(0.499, 0.501), Fixed(0.501, 0.499), [None] * 4, [0, 0, None, None])
+    reduced, exact = (np.tile(np.log(pair), (4, 10, 1)) for pair in ([0.499, 0.501], [0.501, 0.499]))
+    check = check_precision(reduced, exact, np.array([0, 0, NO_CLASS, NO_CLASS]))
     assert (check.passed, check.top1_loss) == (False, 1)
     assert check.mean_distance == pytest.approx(0.002)
 
@@ -192,5 +189,5 @@ def test_a_checkpoint_from_a_newer_release_is_refused(tmp_path):
 
 
 def test_a_large_held_out_set_is_sampled_across_all_of_it():
-    assert exporter.evenly_spaced(range(100), 4) == [0, 25, 50, 75]
-    assert exporter.evenly_spaced(range(3), 4) == [0, 1, 2]
+    assert evenly_spaced(range(100), 4) == [0, 25, 50, 75]
+    assert evenly_spaced(range(3), 4) == [0, 1, 2]

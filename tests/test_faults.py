@@ -155,7 +155,7 @@ def test_a_bug_goes_to_the_log_and_not_to_the_caller(server, fault):
     assert (reply.status_code, reply.json()["code"]) == (500, "internal_error")
     assert "secret" not in reply.text
     assert f"{reply.headers['x-request-id']} failed" in server.log
-    assert "in buggy_predictions" in server.log
+    assert "in buggy_result" in server.log
     assert server.predict(PHOTO).status_code == 200
 
 

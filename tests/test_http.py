@@ -23,7 +23,7 @@ needs_curl = pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
 @pytest.fixture(scope="module")
 def expected():
     with Classifier() as classifier:
-        return classifier.predict(PHOTO).model_dump()["predictions"]
+        return classifier.predict(PHOTO).model_dump(mode="json")
 
 
 def test_the_reply(server, expected):
@@ -33,9 +33,9 @@ def test_the_reply(server, expected):
         "device": described["device"],
         "precision": "int8" if described["device"] == "cpu" else "fp32",
         "crops": 10,
-        "results": [{"filename": None, "predictions": expected}],
+        "results": [expected],
     }
-    probabilities = [guess["probability"] for guess in expected]
+    probabilities = [guess["probability"] for guess in expected["predictions"]]
     assert probabilities == sorted(probabilities, reverse=True)
     assert sum(probabilities) == pytest.approx(1)
 
@@ -43,14 +43,14 @@ def test_the_reply(server, expected):
 def test_options_choose_the_model_the_crops_and_the_count(server, small_model):
     with Classifier(small_model) as classifier:
         centre = classifier.predict(PHOTO, crops=1, top_k=2)
-    assert server.predict(PHOTO, model="small", crops=1, top_k=2).json()["results"] == [centre.model_dump()]
+    assert server.predict(PHOTO, model="small", crops=1, top_k=2).json()["results"] == [centre.model_dump(mode="json")]
     assert len(server.predict(PHOTO, model="small", top_k=10**30).json()["results"][0]["predictions"]) == 4
 
 
 def test_what_it_says_of_itself(server):
     flowers, small = server.http.get("/v1/models").json()["models"]
     assert flowers["labels"] == ["daisy", "dandelion", "roses", "sunflowers", "tulips"]
-    assert (small["name"], small["calibrated"]) == ("small", False)
+    assert (flowers["calibrated"], small["name"], small["calibrated"]) == (True, "small", False)
     assert [server.http.get(path).status_code for path in ("/healthz", "/readyz", "/docs")] == [200] * 3
     assert server.url.startswith("http://127.0.0.1:")
     assert "five flowers" in server.log
@@ -77,7 +77,7 @@ def test_what_it_says_of_itself(server):
     ],
 )
 def test_every_request_form_gives_the_same_answer(server, expected, request_parts):
-    assert [result["predictions"] for result in server.predict(**request_parts).json()["results"]] == [expected]
+    assert [result | {"filename": None} for result in server.predict(**request_parts).json()["results"]] == [expected]
 
 
 def curl(server, *arguments, cwd):
@@ -90,9 +90,9 @@ def curl(server, *arguments, cwd):
 def test_curl(server, expected, tmp_path):
     (tmp_path / "été 花.jpg").write_bytes(PHOTO)
     raw = curl(server, "--data-binary", "@été 花.jpg", cwd=tmp_path)
-    assert raw["results"] == [{"filename": None, "predictions": expected}]
+    assert raw["results"] == [expected]
     form = curl(server, "-F", "one=@été 花.jpg", "-F", "two=@été 花.jpg", cwd=tmp_path)
-    assert form["results"] == [{"filename": "été 花.jpg", "predictions": expected}] * 2
+    assert form["results"] == [expected | {"filename": "été 花.jpg"}] * 2
 
 
 @needs_curl
@@ -159,9 +159,9 @@ def test_bad_pictures_do_not_harm_good_ones(server, expected):
     )
     bad, good, huge = form.json()["results"]
     assert (bad["filename"], bad["error"]["code"], huge["error"]["code"]) == ("bad", "unreadable_image", "too_large")
-    assert (form.status_code, good["predictions"]) == (200, expected)
+    assert (form.status_code, good) == (200, expected | {"filename": "good"})
     bad, good = server.predict(json={"images": ["!", BASE64]}).json()["results"]
-    assert (bad["error"]["code"], good["predictions"]) == ("unreadable_image", expected)
+    assert (bad["error"]["code"], good) == ("unreadable_image", expected)
 
 
 def test_concurrent_callers_are_batched_and_each_gets_its_own_answer(server):

@@ -8,7 +8,7 @@ import pytest
 from tests.pictures import photo
 from tests.processes import ROOT, error_line, run, serving
 
-SOURCE_FOLDERS = ["app", "engine", "export", "model"]
+SOURCE_FOLDERS = ["app", "engine", "evaluation", "export", "model"]
 WITHOUT_TORCH = "import sys; sys.modules.update(torch=None, torchvision=None, pooch=None); import alexserve.__main__"
 
 
@@ -27,6 +27,7 @@ def test_the_wheel_has_every_module_under_one_name(unpacked_wheel):
     assert {path.name.split("-")[0] for path in unpacked_wheel.iterdir()} == {"alexserve"}
     modules = [path.relative_to(ROOT) for folder in SOURCE_FOLDERS for path in (ROOT / folder).rglob("*.py")]
     assert [module for module in modules if not (unpacked_wheel / "alexserve" / module).exists()] == []
+    assert (unpacked_wheel / "alexserve/evaluation/report.html").exists()
     assert 1e6 < sum(path.stat().st_size for path in (unpacked_wheel / "alexserve/flowers").iterdir()) <= 12e6
 
 

@@ -5,6 +5,7 @@ from io import BytesIO
 import numpy as np
 from PIL import Image, ImageCms, ImageOps
 
+from alexserve import Classifier
 from alexserve.model.decoding import Decoder
 from tests.pictures import difference, encoded
 from tests.processes import serving
@@ -49,3 +50,12 @@ def test_the_built_in_model_knows_its_flowers(real_data, server):
 
     with serving("--precision=fp32") as exact:
         assert top1(server) >= max(0.83, top1(exact) - 0.005)
+
+
+def test_novelty_tells_other_photos_from_flowers(real_data):
+    with Classifier() as classifier:
+        flowers, others = (
+            np.array([result.novelty for result in classifier.stream(paths)])
+            for paths in (sorted(real_data.glob("flowers/train/*/*"))[::5], real_data.glob("photos/*"))
+        )
+    assert (others[:, None] > flowers).mean() >= 0.85

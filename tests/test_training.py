@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -25,7 +26,7 @@ def write_classes(folder, count, labels=TINTS):
     return folder
 
 
-def test_train_learns_and_leaves_a_model_that_can_be_exported_again(tmp_path):
+def test_train_learns_and_leaves_a_model_that_can_be_exported_again(tmp_path, caplog):
     data = write_classes(tmp_path / "data", 10)
     (data / "sky/broken.jpg").write_bytes(photo()[:500])
     done = run("train", data, "--out", tmp_path / "run", "--epochs", 30)
@@ -38,6 +39,7 @@ def test_train_learns_and_leaves_a_model_that_can_be_exported_again(tmp_path):
         assert [result.label for result in classifier.predict(unseen)] == list(np.repeat(list(TINTS), 2))
 
     export_source(str(tmp_path / "run"), tmp_path / "again", data, None)
+    assert "Leaving out 24 of 30 held-out pictures" in caplog.text
     assert (tmp_path / "again/model.onnx").read_bytes() == (tmp_path / "run/model.onnx").read_bytes()
     assert "already exists" in error_line(run("train", data, "--out", tmp_path / "run"))
 

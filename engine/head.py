@@ -1,0 +1,36 @@
+"""The dense layers, at either precision. Dropout masks are inputs, as ONNX Runtime deletes Dropout nodes."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from alexserve.engine.graph import Graph, Weights
+from alexserve.model.architecture import DENSE_LAYERS, Architecture
+
+Dense = Callable[[Graph, str, str, Weights], str]
+"""Adds the named layer, without its ReLU, on top of a value."""
+
+
+def head(architecture: Architecture, weights: Weights, dense: Dense) -> bytes:
+    """Features [rows, F] and two masks [samples, 1, width] -> logits [samples, rows, classes].
+
+    Broadcasting makes the samples, so whatever comes before the first mask runs only once.
+    """
+    graph = Graph("features", np.float32, ["rows", architecture.feature_count])
+    masks = {
+        layer: graph.add_input(f"{layer}.mask", np.float32, ["samples", 1, width])
+        for layer, width in architecture.dropped_inputs.items()
+    }
+    dense_layers(graph, graph.input, weights, dense, masks)
+    return graph.finish("logits", ["samples", "rows", class_count(weights)])
+
+
+def dense_layers(graph: Graph, x: str, weights: Weights, dense: Dense, masks: Mapping[str, str]) -> None:
+    for layer in DENSE_LAYERS:
+        x = dense(graph, graph("Mul", x, masks[layer]) if layer in masks else x, layer, weights)
+        if layer != DENSE_LAYERS[-1]:
+            x = graph("Relu", x)
+
+
+def class_count(weights: Weights) -> int:
+    return len(weights[f"{DENSE_LAYERS[-1]}.bias"])

@@ -1,0 +1,34 @@
+"""Which part of a picture an answer rests on: blank each cell of the last feature map in turn, and rerun the head."""
+
+from typing import Final
+
+import numpy as np
+
+from alexserve.engine.graph import Floats
+from alexserve.model.architecture import FINAL_MAP_SIZE
+from alexserve.model.geometry import PICTURE_SIZE, Box
+
+_CELLS: Final = FINAL_MAP_SIZE**2
+_CELL_STRIDE: Final = 32  # in pixels: the product of the network's strides
+_MASKS: Final = 1 - np.eye(1 + _CELLS, _CELLS, k=-1, dtype=np.float32)
+
+
+def with_each_cell_blanked(features: Floats) -> Floats:
+    """The centre crop's [1, F] -> [37, F]: untouched, and then without each cell."""
+    return (features.reshape(-1, _CELLS) * _MASKS[:, None]).reshape(len(_MASKS), -1)
+
+
+def heatmap(logits: Floats, label: int) -> list[list[float]]:
+    """How far each blank lowers the label's log odds, scaled so that the largest fall is 1."""
+    log_odds = logits[:, label] - np.logaddexp.reduce(np.delete(logits, label, axis=1), axis=1)
+    fall = np.maximum(log_odds[0] - log_odds[1:], 0).astype(float)
+    rows: list[list[float]] = (fall / (fall.max() or 1)).round(4).reshape(FINAL_MAP_SIZE, -1).tolist()
+    return rows
+
+
+def heatmap_box(square: Box) -> Box:
+    """The cells' receptive fields are centred on a grid over the middle three quarters of the square."""
+    left, top, right, bottom = square
+    margin = (1 - FINAL_MAP_SIZE * _CELL_STRIDE / PICTURE_SIZE) / 2
+    across, down = margin * (right - left), margin * (bottom - top)
+    return round(left + across, 2), round(top + down, 2), round(right - across, 2), round(bottom - down, 2)

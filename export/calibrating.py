@@ -1,0 +1,72 @@
+"""Fitting a temperature, prediction sets and novelty to held-out pictures."""
+
+import logging
+import math
+from collections.abc import Sequence
+from typing import Final, get_args
+
+import numpy as np
+
+from alexserve.engine.graph import Floats
+from alexserve.engine.probabilities import mean_of_crops
+from alexserve.engine.trust import pictures_needed, strangeness
+from alexserve.export.held_out import NO_CLASS, Outputs
+from alexserve.model.calibration import Calibration, Fit
+from alexserve.model.options import COVERAGE, CropCount
+
+log = logging.getLogger(__name__)
+
+_FEWEST_PICTURES: Final = pictures_needed(COVERAGE)
+_FEW_PICTURES: Final = 200
+_TEMPERATURES: Final = (0.05, 20.0)
+
+
+def calibrate(served: Sequence[Outputs], classes: np.ndarray) -> Calibration | None:
+    """`served` has the outputs at each precision that the model may run in."""
+    labelled = classes != NO_CLASS
+    count = int(labelled.sum())
+    if count < _FEWEST_PICTURES:
+        log.warning(
+            "Not calibrated: that needs %d labelled held-out pictures, and there are %d", _FEWEST_PICTURES, count
+        )
+        return None
+    if count < _FEW_PICTURES:
+        log.warning("With only %d held-out pictures, prediction sets will be large and novelty coarse", count)
+    known = served[0].embeddings[10][labelled].astype(np.float16)
+    fits = [
+        _fit(outputs, crops, labelled, classes[labelled], known.astype(np.float32))
+        for outputs in served
+        for crops in get_args(CropCount)
+    ]
+    return Calibration(pictures=count, fits=tuple(fits), embeddings=known)
+
+
+def _fit(outputs: Outputs, crops: CropCount, labelled: np.ndarray, classes: np.ndarray, known: Floats) -> Fit:
+    logits, embeddings = outputs.logits[labelled, :crops], outputs.embeddings[crops][labelled]
+    temperature = best_temperature(logits, classes)
+    scores = [strangeness(embeddings[row], logits[row], np.delete(known, row, axis=0)) for row in range(len(known))]
+    return Fit(
+        precision=outputs.precision,
+        crops=crops,
+        temperature=temperature,
+        true_label_probabilities=np.sort(mean_of_crops(logits, temperature)[np.arange(len(classes)), classes]),
+        strangeness=np.sort(np.array(scores, np.float32)),
+    )
+
+
+def best_temperature(logits: Floats, classes: np.ndarray) -> float:
+    """The one with the least log loss, for logits [pictures, crops, classes]."""
+    # Count one more mistake than was seen, or a set with none would drive every answer to certainty.
+    doubt = 1 / (len(classes) + 2)
+
+    def loss(log_temperature: float) -> float:
+        right = mean_of_crops(logits, math.exp(log_temperature))[np.arange(len(classes)), classes].astype(float)
+        right = np.clip(right, 1e-30, 1 - 1e-7)
+        return float(-((1 - doubt) * np.log(right) + doubt * np.log1p(-right)).mean())
+
+    low, high = map(math.log, _TEMPERATURES)
+    for _ in range(4):  # each round zooms in fivefold
+        grid = np.linspace(low, high, 11)
+        best = int(np.argmin([loss(point) for point in grid]))
+        low, high = grid[max(0, best - 1)], grid[min(10, best + 1)]
+    return round(math.exp(grid[best]), 3)

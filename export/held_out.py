@@ -1,0 +1,69 @@
+"""Running a network over the pictures that an export is checked and calibrated on."""
+
+import logging
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Final, NamedTuple, TypeVar
+
+import numpy as np
+from loky import cpu_count
+from tqdm import tqdm
+
+from alexserve.engine.graph import Floats
+from alexserve.engine.runner import Runner
+from alexserve.engine.trust import embedding
+from alexserve.model.checkpoint import Checkpoint
+from alexserve.model.dataset import Dataset, fingerprint
+from alexserve.model.geometry import Picture
+from alexserve.model.labels import match_folders
+from alexserve.model.options import CropCount, Precision
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+MOST_PICTURES: Final = 1000
+NO_CLASS: Final = -1
+
+
+class HeldOut(NamedTuple):
+    pictures: list[Picture]
+    classes: np.ndarray
+    """NO_CLASS where the folder matches no label."""
+
+
+class Outputs(NamedTuple):
+    precision: Precision
+    logits: Floats
+    """[pictures, 10 crops, classes]"""
+    embeddings: dict[CropCount, Floats]
+
+
+def evenly_spaced(items: Sequence[T], most: int) -> list[T]:
+    count = min(most, len(items))
+    return [items[position * len(items) // count] for position in range(count)]
+
+
+def truly_held_out(dataset: Dataset, checkpoint: Checkpoint) -> HeldOut | None:
+    """Without the pictures that the weights were fitted on, which would make the model look surer than it is."""
+    sample = evenly_spaced(range(len(dataset.labels)), MOST_PICTURES)
+    unseen = [row for row in sample if fingerprint(dataset.pictures[row]) not in checkpoint.trained_on]
+    if len(unseen) < len(sample):
+        log.warning(
+            "Leaving out %d of %d held-out pictures: the model was trained on them",
+            len(sample) - len(unseen),
+            len(sample),
+        )
+    matches = match_folders(dataset.labels, checkpoint.labels, checkpoint.wordnet_ids)
+    classes = [NO_CLASS if (index := matches[dataset.labels[row]]) is None else index for row in unseen]
+    return HeldOut([dataset.pictures[row] for row in unseen], np.array(classes)) if unseen else None
+
+
+def run_over(pictures: Sequence[Picture], runner: Runner) -> Outputs:
+    def run(picture: Picture) -> tuple[Floats, Floats, Floats]:
+        features = runner.features(picture, 10)
+        return runner.logits([features])[0], embedding(features), embedding(features[:1])
+
+    with ThreadPoolExecutor(cpu_count()) as pool:
+        done = tqdm(pool.map(run, pictures), f"Running in {runner.precision}", len(pictures), leave=False, disable=None)
+        logits, of_ten, of_centre = map(np.array, zip(*done, strict=True))
+    return Outputs(runner.precision, logits, {10: of_ten, 1: of_centre})
