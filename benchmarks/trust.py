@@ -35,7 +35,7 @@ class Pictures(NamedTuple):
     @classmethod
     def through(cls, model: LoadedModel, paths: list[Path]) -> "Pictures":
         features = [model.runner.features(Decoder().decode(path), 10) for path in paths]
-        return cls(np.array(features), np.array([model.runner.logits([rows])[0] for rows in features]))
+        return cls(np.array(features), model.runner.logits(np.array(features))[:, 0])
 
 
 def auroc(ordinary: np.ndarray, suspect: np.ndarray) -> float:
@@ -45,7 +45,7 @@ def auroc(ordinary: np.ndarray, suspect: np.ndarray) -> float:
 def signals(question: Predict, features: Floats, logits: Floats, known: Floats) -> dict[str, float]:
     """Every candidate for telling that something is wrong. Higher is more suspect."""
     result = question.result(Seen(None, (0, 0, 0, 0), features), logits)
-    doubt = doubt_in(mean_of_crops(question.model.runner.dropout_logits(features, SAMPLES, seed=0)))
+    doubt = doubt_in(mean_of_crops(question.model.runner.logits(features[None], SAMPLES, [0])[0, 1:]))
     point, evidence = embedding(features), logits.mean(axis=0)
     spread = np.cov(known.T)
     offset = point - known.mean(axis=0)
@@ -100,7 +100,7 @@ def plot_samples(model: LoadedModel, own: Pictures, classes: np.ndarray, path: P
     counts = 2 ** np.arange(8)
     right = np.zeros((repeats, len(counts)))
     for row, (features, truth) in enumerate(zip(own.features[:, :1], classes, strict=True)):
-        samples = mean_of_crops(model.runner.dropout_logits(features, repeats * counts[-1], seed=row))
+        samples = mean_of_crops(model.runner.logits(features[None], repeats * counts[-1], [row])[0, 1:])
         running_sums = samples.reshape(repeats, counts[-1], -1).cumsum(axis=1)
         right += running_sums[:, counts - 1].argmax(axis=-1) == truth
     accuracy, ordinary = 100 * right / len(classes), 100 * (own.logits[:, 0].argmax(axis=1) == classes).mean()

@@ -4,11 +4,13 @@ import contextlib
 import threading
 import time
 import traceback
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, InvalidStateError
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import accumulate
 from typing import Final, Generic, NamedTuple, TypeVar
 
 from alexserve.model.errors import AlexserveError
@@ -32,6 +34,7 @@ class _Held(NamedTuple, Generic[Item, Prepared, Answer]):
     request: _Request[Item, Answer]
     position: int
     prepared: Prepared
+    share: float
     since: float
 
 
@@ -46,10 +49,10 @@ class Batcher(Generic[Item, Prepared, Answer]):
         self,
         prepare: Callable[[Item], Prepared],
         finish: Callable[[list[Prepared]], list[Answer]],
+        share_of_a_batch: Callable[[Prepared], float],
         workers: int,
-        largest_batch: int,
     ) -> None:
-        self._prepare, self._finish, self._largest_batch = prepare, finish, largest_batch
+        self._prepare, self._finish, self._share_of_a_batch = prepare, finish, share_of_a_batch
         self._changed = threading.Condition()
         self._requests: deque[_Request[Item, Answer]] = deque()
         self._held: list[_Held[Item, Prepared, Answer]] = []
@@ -99,8 +102,7 @@ class Batcher(Generic[Item, Prepared, Answer]):
         with self._changed:
             while True:
                 if self._held and self._batch_is_due():
-                    batch, self._held = self._held[: self._largest_batch], self._held[self._largest_batch :]
-                    return partial(self._finish_batch, batch)
+                    return partial(self._finish_batch, self._take_batch())
                 if self._requests:
                     if task := self._take_turn(self._requests.popleft()):
                         return task
@@ -111,7 +113,13 @@ class Batcher(Generic[Item, Prepared, Answer]):
 
     def _batch_is_due(self) -> bool:
         overdue = time.monotonic() - self._held[0].since > _LONGEST_HOLD_SECONDS
-        return not self._requests or len(self._held) >= self._largest_batch or overdue
+        return not self._requests or overdue or sum(held.share for held in self._held) >= 1
+
+    def _take_batch(self) -> list[_Held[Item, Prepared, Answer]]:
+        """The oldest, and as many more as fit. So an item that fills a batch by itself delays no other."""
+        size = max(1, bisect_right(list(accumulate(held.share for held in self._held)), 1))
+        batch, self._held = self._held[:size], self._held[size:]
+        return batch
 
     def _take_turn(self, request: _Request[Item, Answer]) -> Callable[[], None] | None:
         if not request.waiting:
@@ -128,7 +136,9 @@ class Batcher(Generic[Item, Prepared, Answer]):
             self._settle(request, position, _without_frames(error))
         else:
             with self._changed:
-                self._held.append(_Held(request, position, prepared, time.monotonic()))
+                self._held.append(
+                    _Held(request, position, prepared, self._share_of_a_batch(prepared), time.monotonic())
+                )
 
     def _finish_batch(self, batch: list[_Held[Item, Prepared, Answer]]) -> None:
         try:

@@ -10,13 +10,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
+import numpy as np
 from loky import cpu_count
 
 from alexserve.engine.batching import Batcher
-from alexserve.engine.graph import Floats
 from alexserve.engine.loading import LoadedModel
 from alexserve.engine.questions import Answer, HeadWork, Question, Seen
 from alexserve.engine.results import Failure, result_or_failure
+from alexserve.engine.runner import ROWS_A_PASS
 from alexserve.engine.runtime import choose_device
 from alexserve.model.decoding import Decoded, Decoder, ImageSource
 from alexserve.model.errors import AlexserveError, InferenceFailed, UnknownModel
@@ -47,6 +48,9 @@ class _Ready(NamedTuple):
     model: LoadedModel
     work: HeadWork[Any]
 
+    def share_of_a_batch(self) -> float:
+        return max(1 / _LARGEST_BATCH, len(self.work.rows) * (1 + self.work.samples) / ROWS_A_PASS)
+
 
 class Observer:
     """Told what the workers do. This one ignores it."""
@@ -76,7 +80,7 @@ class Engine:
         self.observer = Observer()
         self.decoder = Decoder(max_megapixels)
         self._suspects: set[LoadedModel] = set()
-        self._batcher = Batcher(self._extract, self._classify, self.threads, _LARGEST_BATCH)
+        self._batcher = Batcher(self._extract, self._classify, _Ready.share_of_a_batch, self.threads)
 
     def model(self, name: str | None = None) -> LoadedModel:
         if not name:
@@ -133,17 +137,23 @@ class Engine:
             picture, square = source if isinstance(source, Decoded) else self.decoder.locate(source)
         with self._stage("convolutions", model):
             features = model.runner.features(picture, question.crops)
-        with self._stage("masks", model):
-            return _Ready(model, question.work_for(Seen(filename, square, features)))
+        return _Ready(model, question.work_for(Seen(filename, square, features)))
 
     def _classify(self, batch: list[_Ready]) -> list[Any]:
-        logits: dict[LoadedModel, Iterator[Floats]] = {}
-        for model in {ready.model for ready in batch}:
-            rows = [ready.work.rows for ready in batch if ready.model is model]
+        """Work of the same model and shape goes through the head together."""
+        alike: dict[tuple[LoadedModel, int, int], dict[int, HeadWork[Any]]] = {}
+        for position, (model, work) in enumerate(batch):
+            alike.setdefault((model, len(work.rows), work.samples), {})[position] = work
+        answers: dict[int, Any] = {}
+        for (model, _, samples), group in alike.items():
+            rows, seeds = np.array([work.rows for work in group.values()]), [work.seed for work in group.values()]
             with self._stage("head", model):
-                logits[model] = iter(model.runner.logits(rows))
-            self.observer.batch_ran(len(rows))
-        return [work.conclude(next(logits[model])) for model, work in batch]
+                logits = model.runner.logits(rows, samples, seeds)
+            self.observer.batch_ran(len(group))
+            answers |= {
+                position: work.conclude(own) for (position, work), own in zip(group.items(), logits, strict=True)
+            }
+        return [answers[position] for position in range(len(batch))]
 
     @contextmanager
     def _stage(self, name: str, model: LoadedModel) -> Iterator[None]:

@@ -12,17 +12,17 @@ Dense = Callable[[Graph, str, str, Weights], str]
 
 
 def head(architecture: Architecture, weights: Weights, dense: Dense) -> bytes:
-    """Features [rows, F] and two masks [samples, 1, width] -> logits [samples, rows, classes].
+    """[pictures, 1, rows, F] and two masks [pictures, samples, 1, width] -> [pictures, samples, rows, classes].
 
     Broadcasting makes the samples, so whatever comes before the first mask runs only once.
     """
-    graph = Graph("features", np.float32, ["rows", architecture.feature_count])
+    graph = Graph("features", np.float32, ["pictures", 1, "rows", architecture.feature_count])
     masks = {
-        layer: graph.add_input(f"{layer}.mask", np.float32, ["samples", 1, width])
+        layer: graph.add_input(f"{layer}.mask", np.float32, ["pictures or 1", "samples", 1, width])
         for layer, width in architecture.dropped_inputs.items()
     }
     dense_layers(graph, graph.input, weights, dense, masks)
-    return graph.finish("logits", ["samples", "rows", class_count(weights)])
+    return graph.finish("logits", ["pictures", "samples", "rows", class_count(weights)])
 
 
 def dense_layers(graph: Graph, x: str, weights: Weights, dense: Dense, masks: Mapping[str, str]) -> None:

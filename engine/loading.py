@@ -43,4 +43,5 @@ class LoadedModel:
     def try_out(self) -> None:
         """Run every graph, which also warms it. Raises `InferenceFailed`."""
         grey = np.full((PICTURE_SIZE, PICTURE_SIZE, 3), 128, np.uint8)
-        self.runner.logits([self.runner.features(grey, crops) for crops in get_args(CropCount)])
+        for crops in get_args(CropCount):
+            self.runner.logits(self.runner.features(grey, crops)[None])

@@ -4,8 +4,7 @@ import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
 from difflib import get_close_matches
-from functools import partial
-from typing import Any, Generic, Literal, NamedTuple, TypeVar, get_args
+from typing import Generic, Literal, NamedTuple, TypeVar, get_args
 
 import numpy as np
 
@@ -37,7 +36,9 @@ class Seen(NamedTuple):
 class HeadWork(NamedTuple, Generic[Answer]):
     rows: Floats
     conclude: Callable[[Floats], Answer]
-    """Given the rows' logits."""
+    """Given logits [1 + samples, rows, classes]."""
+    samples: int = 0
+    seed: int = 0
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ class Question(Generic[Answer]):
 
 class Predict(Question[Result]):
     def work_for(self, seen: Seen) -> HeadWork[Result]:
-        return HeadWork(seen.features, partial(self.result, seen))
+        return HeadWork(seen.features, lambda logits: self.result(seen, logits[0]))
 
 
 @dataclass(frozen=True)
@@ -104,15 +105,16 @@ class Uncertainty(Question[UncertainResult]):
             raise InvalidRequest("seed must not be negative")
 
     def work_for(self, seen: Seen) -> HeadWork[UncertainResult]:
-        # The samples fill a pass through the head by themselves, so they need not wait for a batch.
-        samples = self._probabilities(self.model.runner.dropout_logits(seen.features, self.samples, self.seed))
-        predictions = [
-            UncertainPrediction(**vars(guess), std=float(samples[:, guess.index].std()))
-            for guess in self._ranked(samples.mean(axis=0))
-        ]
-        sampled: dict[str, Any] = {"predictions": predictions, "seed": self.seed, **doubt_in(samples)._asdict()}
-        # The prediction set and the novelty come from the ordinary pass, which is what was calibrated.
-        return HeadWork(seen.features, lambda logits: UncertainResult(**vars(self.result(seen, logits)) | sampled))
+        def conclude(logits: Floats) -> UncertainResult:
+            # The prediction set and the novelty come from the ordinary pass, which is what was calibrated.
+            ordinary, samples = self.result(seen, logits[0]), self._probabilities(logits[1:])
+            ordinary.predictions = [
+                UncertainPrediction(**vars(guess), std=float(samples[:, guess.index].std()))
+                for guess in self._ranked(samples.mean(axis=0))
+            ]
+            return UncertainResult(**vars(ordinary), **doubt_in(samples)._asdict(), seed=self.seed)
+
+        return HeadWork(seen.features, conclude, self.samples, self.seed)
 
 
 @dataclass(frozen=True)
@@ -130,9 +132,9 @@ class Explain(Question[ExplainedResult]):
 
     def work_for(self, seen: Seen) -> HeadWork[ExplainedResult]:
         def conclude(logits: Floats) -> ExplainedResult:
-            result, labels = self.result(seen, logits[:1]), self.model.manifest.labels
+            result, labels = self.result(seen, logits[0, :1]), self.model.manifest.labels
             index = result.predictions[0].index if self.label is None else labels.index(self.label)
-            heat, box = heatmap(logits, index), heatmap_box(seen.square)
+            heat, box = heatmap(logits[0], index), heatmap_box(seen.square)
             return ExplainedResult(**vars(result), explained=labels[index], heatmap=heat, box=box)
 
         return HeadWork(with_each_cell_blanked(seen.features), conclude)

@@ -52,7 +52,9 @@ class _BothCropCounts(Question[dict[CropCount, Result]]):
     def work_for(self, seen: Seen) -> HeadWork[dict[CropCount, Result]]:
         def conclude(logits: Floats) -> dict[CropCount, Result]:
             return {
-                crops: replace(self, crops=crops).result(seen._replace(features=seen.features[:crops]), logits[:crops])
+                crops: replace(self, crops=crops).result(
+                    seen._replace(features=seen.features[:crops]), logits[0, :crops]
+                )
                 for crops in get_args(CropCount)
             }
 

@@ -61,7 +61,7 @@ def truly_held_out(dataset: Dataset, checkpoint: Checkpoint) -> HeldOut | None:
 def run_over(pictures: Sequence[Picture], runner: Runner) -> Outputs:
     def run(picture: Picture) -> tuple[Floats, Floats, Floats]:
         features = runner.features(picture, 10)
-        return runner.logits([features])[0], embedding(features), embedding(features[:1])
+        return runner.logits(features[None])[0, 0], embedding(features), embedding(features[:1])
 
     with ThreadPoolExecutor(cpu_count()) as pool:
         done = tqdm(pool.map(run, pictures), f"Running in {runner.precision}", len(pictures), leave=False, disable=None)

@@ -42,7 +42,7 @@ def test_every_item_gets_its_own_outcome(requests, workers, largest_batch):
             raise ValueError(*numbers)
         return [-number for number in numbers]
 
-    with closing(Batcher(prepare, finish, workers, largest_batch)) as batcher:
+    with closing(Batcher(prepare, finish, lambda _: 1 / largest_batch, workers)) as batcher:
         futures = [batcher.submit(numbers) for numbers in requests]
         for numbers, future in zip(requests, futures, strict=True):
             expected = [KeyError(n) if n % 7 == 0 else ValueError(n) if n % 5 == 0 else -n for n in numbers]
@@ -51,28 +51,35 @@ def test_every_item_gets_its_own_outcome(requests, workers, largest_batch):
 
 
 def test_requests_that_wait_together_are_finished_together(gate):
-    with closing(Batcher(gate, lambda batch: [len(batch)] * len(batch), 1, 4)) as batcher:
+    with closing(Batcher(gate, lambda batch: [len(batch)] * len(batch), lambda _: 1 / 4, 1)) as batcher:
         futures = [batcher.submit([number]) for number in range(7)]
         gate.opened.set()
         assert [future.result(30)[0] for future in futures] == [4, 4, 4, 4, 3, 3, 3]
 
 
+def test_an_item_that_fills_a_batch_goes_alone(gate):
+    with closing(Batcher(gate, lambda batch: [batch] * len(batch), lambda share: share, 1)) as batcher:
+        future = batcher.submit([0.1, 0.2, 40, 0.3])
+        gate.opened.set()
+        assert future.result(30) == [[0.1, 0.2], [0.1, 0.2], [40], [0.3]]
+
+
 def test_a_lone_item_waits_for_nothing(gate):
     gate.opened.set()
-    with closing(Batcher(gate, list, 2, 16)) as batcher:
+    with closing(Batcher(gate, list, lambda _: 1 / 16, 2)) as batcher:
         assert batcher.submit(["alone"]).result(30) == ["alone"]
 
 
 def test_slow_items_do_not_hold_back_one_that_is_ready(gate, monkeypatch):
     monkeypatch.setattr("alexserve.engine.batching._LONGEST_HOLD_SECONDS", -1)
-    with closing(Batcher(gate, lambda batch: [len(batch)] * len(batch), 1, 16)) as batcher:
+    with closing(Batcher(gate, lambda batch: [len(batch)] * len(batch), lambda _: 1 / 16, 1)) as batcher:
         future = batcher.submit(range(3))
         gate.opened.set()
         assert future.result(30) == [1, 1, 1]
 
 
 def test_a_large_request_takes_turns_with_small_ones(gate):
-    with closing(Batcher(gate, list, 1, 4)) as batcher:
+    with closing(Batcher(gate, list, lambda _: 1 / 4, 1)) as batcher:
         batcher.submit(["large"] * 200)
         gate.reached.wait(30)
         batcher.submit(["small"])
@@ -81,7 +88,7 @@ def test_a_large_request_takes_turns_with_small_ones(gate):
 
 
 def test_cancelled_work_is_dropped(gate):
-    with closing(Batcher(gate, list, 1, 4)) as batcher:
+    with closing(Batcher(gate, list, lambda _: 1 / 4, 1)) as batcher:
         abandoned = batcher.submit(["abandoned"] * 50)
         gate.reached.wait(30)
         kept = batcher.submit(["kept"])
@@ -94,7 +101,7 @@ def test_cancelled_work_is_dropped(gate):
 
 
 def test_closing_finishes_accepted_work_and_takes_no_more():
-    batcher = Batcher(str, list, 2, 4)
+    batcher = Batcher(str, list, lambda _: 1 / 4, 2)
     future = batcher.submit(range(500))
     batcher.close()
     assert future.result(0) == [str(number) for number in range(500)]

@@ -38,7 +38,9 @@ def test_ordinary_files_answer_as_a_plain_png_does(real_data, server):
         original, plain = path.read_bytes(), as_a_viewer_shows_it(path)
         assert difference(Decoder().decode(original), Decoder().decode(plain)) < 0.5, path
         first, second = (by_index(server.predict(file).json()["results"][0]) for file in (original, plain))
-        assert distance(first, second) < 0.02, path
+        with Image.open(path) as image:
+            decoded_at_reduced_size = image.format == "JPEG" and min(image.size) >= 1024
+        assert distance(first, second) <= (0.03 if decoded_at_reduced_size else 0), path
 
 
 def test_the_built_in_model_knows_its_flowers(real_data, server):

@@ -70,9 +70,9 @@ def test_a_seed_gives_the_same_answer_whatever_else_is_asked(server):
         for seed in range(12):
             pool.submit(sample, server, photo(seed), seed=seed, crops=10, samples=5 + seed)
             pool.submit(server.predict, photo(seed))
-        files = [("f", (None, photo(1))), ("f", (None, photo()))]
+        files = [("f", (None, photo(1)))] * 11 + [("f", (None, photo()))]
         again = server.http.post("/v1/uncertainty", files=files, params={"seed": first["seed"]}).json()
-    assert again["results"][1] == first["results"][0]
+    assert again["results"][-1] == first["results"][0]
 
 
 def test_every_interface_gives_the_same_samples(server, tmp_path):
