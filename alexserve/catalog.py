@@ -2,7 +2,6 @@
 
 import logging
 import os
-import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -12,7 +11,7 @@ from typing import Final
 
 from alexserve.export import imagenet
 from alexserve.model.errors import AlexserveError, InvalidRequest, UnknownModel, UnusableModel
-from alexserve.model.manifest import MANIFEST_FILE, is_model_folder
+from alexserve.model.manifest import MANIFEST_FILE, ONNX_FILE, is_model_folder
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +71,7 @@ def _converted_imagenet() -> Path:
 def _convert(weights: Path, folder: Path) -> None:
     """In a process of its own, which takes torch and its memory with it when it ends."""
     log.info("Converting the ImageNet weights into %s", folder)
-    shutil.rmtree(folder, ignore_errors=True)  # whatever an interrupted conversion left
+    (folder / ONNX_FILE).unlink(missing_ok=True)  # an interrupted conversion may have left it
     command = [sys.executable, "-P", "-m", "alexserve", "export", str(weights), "--out", str(folder)]
     done = subprocess.run(command, capture_output=True, text=True)
     last_line = done.stderr.strip().rpartition("\n")[2]

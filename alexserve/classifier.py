@@ -6,6 +6,7 @@
 import os
 import weakref
 from collections.abc import Iterable, Iterator
+from io import IOBase
 from typing import Self, TypedDict, Unpack, get_args, overload
 
 from PIL import Image
@@ -128,7 +129,7 @@ class Classifier:
         self.close()
 
     def _ask(self, question: Question[Answer], image: ImageSource | Images) -> Answer | list[Answer | Failure]:
-        if not isinstance(image, str | os.PathLike | bytes | Image.Image) and isinstance(image, Iterable):
+        if not isinstance(image, str | os.PathLike | bytes | Image.Image | IOBase) and isinstance(image, Iterable):
             return list(self._engine.stream(question, map(self._named, image)))
         [outcome] = self._engine.submit(question, [self._named(image)]).result()
         if isinstance(outcome, Exception):

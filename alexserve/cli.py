@@ -4,6 +4,7 @@ import logging
 import sys
 from collections.abc import Sequence
 from contextlib import closing
+from io import TextIOWrapper
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -180,6 +181,8 @@ def export(source: str, out: Path, data: Path | None, labels: Path | None) -> No
 def main() -> None:
     """Run a command. An error is one line on standard error."""
     show_messages()
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # whatever the locale, every label and file name can be written
     try:
         sys.exit(commands(prog_name="alexserve", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:

@@ -77,7 +77,7 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 def _announce(engine: Engine, listener: socket.socket, settings: Settings) -> None:
-    log.info("Running on %s (%s) with %d threads", engine.device, engine.device_reason, engine.threads)
+    log.info("Running on %s (%s). Worker threads: %d", engine.device, engine.device_reason, engine.threads)
     for model in engine.models.values():
         log.info(
             "Model %s: %d classes, %s, from %s",

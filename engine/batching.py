@@ -70,6 +70,8 @@ class Batcher(Generic[Item, Prepared, Answer]):
         with self._changed:
             if self._closed:
                 raise RuntimeError("the engine is closed")
+            if not self._workers[0].is_alive():
+                raise RuntimeError("threads do not survive a fork: make the Classifier in the process that uses it")
             self._requests.append(request)
             self._changed.notify(len(items))
         request.future.add_done_callback(partial(self._drop, request.waiting))

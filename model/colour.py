@@ -53,10 +53,9 @@ def _black_and_white(image: Image.Image) -> tuple[int, int]:
 
 def _grey_to_8_bits(image: Image.Image, black: int, white: int) -> Image.Image:
     levels = np.asarray(image)
-    if not (levels.min() >= 0 and levels.max() <= max(black, white)):
+    if image.mode == "I" or not (levels.min() >= 0 and levels.max() <= max(black, white)):
         raise UnreadableImage(
-            f"its grey levels are not between 0 and {max(black, white)}, so viewers disagree on how it looks: "
-            "save it with 8 or 16 unsigned bits"
+            "its grey levels have no agreed white, so viewers show it differently: save it with 8 or 16 unsigned bits"
         )
     grey = np.rint((levels.astype(np.float32) - black) * (255 / (white - black))).astype(np.uint8)
     if "transparency" in image.info:

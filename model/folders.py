@@ -11,6 +11,7 @@ from alexserve.model.errors import UnusableData
 from alexserve.model.formats import HEAD_SIZE, SUFFIXES, format_of
 
 _HELD_OUT_SHARE: Final = 0.15
+_SPLIT_NAMES: Final = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
 
 class Example(NamedTuple):
@@ -52,6 +53,9 @@ def find_examples(folder: Path) -> list[Example]:
     ]
     if not examples:
         raise UnusableData(f"{folder} has no labelled pictures: put each class in a folder of its own inside it")
+    names = {example.label for example in examples}
+    if {name.lower() for name in names} <= _SPLIT_NAMES:
+        raise UnusableData(f"{sorted(names)} in {folder} look like splits, not classes: name them train/ and val/")
     return examples
 
 

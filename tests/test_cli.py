@@ -28,6 +28,10 @@ def test_predict_gives_the_engines_answers(album, small_model):
     assert [json.loads(line) for line in done.stdout.splitlines()] == [result.model_dump() for result in expected]
 
 
+def test_output_is_utf8_in_any_locale(album):
+    assert "été.jpg" in run("predict", album, env=os.environ | {"PYTHONIOENCODING": "ascii"}).stdout
+
+
 def test_predict_goes_on_past_a_bad_file(album):
     (album / "b.jpg").write_text("not a picture")
     done = run("predict", album, album / "missing.png", "--format", "jsonl")
@@ -105,4 +109,4 @@ def test_options_are_also_variables_and_options_win(small_model):
     with serving("--threads=3", env=variables) as server:
         models = server.http.get("/v1/models").json()["models"]
         assert [(model["name"], model["precision"]) for model in models] == [("small", "fp32"), ("flowers", "fp32")]
-        assert "with 3 threads" in server.log
+        assert "Worker threads: 3" in server.log

@@ -120,9 +120,10 @@ def test_deep_grey_where_zero_is_white():
     assert (decode(file.replace(photometric + b"\1", photometric + b"\0")) == 200).all()
 
 
-def test_grey_with_no_agreed_brightness_is_refused():
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+def test_grey_with_no_agreed_brightness_is_refused(dtype):
     with pytest.raises(UnreadableImage, match="grey levels"):
-        decode(encoded(Image.fromarray(np.full((9, 9), 3000, np.float32)), "TIFF"))
+        decode(encoded(Image.fromarray(np.full((9, 9), 3000, dtype)), "TIFF"))
 
 
 @pytest.mark.parametrize("file_format", ["JPEG", "TIFF"])

@@ -4,6 +4,7 @@ import platform
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from io import BytesIO
 
 import numpy as np
 import pytest
@@ -114,6 +115,12 @@ def test_threads_follow_the_cpus_allowed():
     assert run("-Pc", script, command=[sys.executable]).stdout == "1\n"
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_use_after_a_fork_is_an_error_and_not_a_hang():
+    script = "import os, alexserve; c = alexserve.Classifier(); os.wait() if os.fork() else c.predict(b'')"
+    assert "do not survive a fork" in run("-Pc", script, command=[sys.executable]).stderr
+
+
 def test_cuda_is_never_quietly_replaced_by_the_cpu():
     device, reason = choose_device("auto")
     if device == "cuda":
@@ -165,9 +172,11 @@ def test_bad_options_are_named(small, options):
         small.predict(photo(), **options)
 
 
-def test_an_array_is_not_taken_for_a_list_of_images(small):
+def test_an_array_or_an_open_file_is_not_taken_for_a_list_of_images(small):
     with pytest.raises(TypeError, match="not ndarray"):
         small.predict(np.asarray(scene()))
+    with pytest.raises(TypeError, match="not BytesIO"):
+        small.predict(BytesIO(photo()))
 
 
 def edit_manifest(**changes):

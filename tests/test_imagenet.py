@@ -57,8 +57,10 @@ def test_it_is_downloaded_converted_and_cached(host, torchvision_weights, big_mo
     expect(host.content, monkeypatch)
     (tmp_path / "imagenet").mkdir()
     (tmp_path / "imagenet/model.onnx").write_bytes(b"left by a conversion that was killed")
+    (tmp_path / "imagenet/not-ours.jpg").touch()
     with Classifier("imagenet") as first_use, Classifier(big_model) as same_weights:
         assert first_use.predict(photo()) == same_weights.predict(photo())
+    assert (tmp_path / "imagenet/not-ours.jpg").exists()
     assert "100%" in capsys.readouterr().err
     with serving("imagenet") as server:
         [model] = server.http.get("/v1/models").json()["models"]

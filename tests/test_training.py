@@ -74,6 +74,7 @@ def test_train_can_be_a_class(tmp_path):
     ("layout", "cause"),
     [
         ({}, "no labelled pictures"),
+        ({"Training": TINTS, "Test": TINTS}, "look like splits"),
         ({".": ["sky"]}, "two classes"),
         ({"train": ["sky", "turf"], "val": ["blé"]}, "blé"),
     ],
