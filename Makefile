@@ -17,7 +17,7 @@ lint: $(VENV)/.train $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmark: $(VENV)/.benchmark
+benchmark: $(VENV)/.benchmark $(VENV)/.train
 	$(BIN)/python -m benchmarks.compare $(MODEL) $(PHOTOS)
 
 $(BIN)/python:

@@ -136,7 +136,7 @@ class Classifier:
             raise outcome
         return outcome
 
-    def _named(self, image: ImageSource) -> NamedImage:
+    def _named(self, image: object) -> NamedImage:
         if isinstance(image, str | os.PathLike):
             return NamedImage.at(image)
         if isinstance(image, bytes):

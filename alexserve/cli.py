@@ -62,7 +62,7 @@ def commands() -> None:
 @settings_options
 def serve(models: Sequence[str], **options: Any) -> None:
     """Serve models over HTTP. The first MODEL is the default one."""
-    show_messages(timestamps=True)
+    show_messages(serving=True)
     settings = Settings.checked(options)
     from alexserve.app.server import run
     from alexserve.catalog import BUILT_IN, BUILT_IN_NOTICE, find_models

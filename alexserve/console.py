@@ -3,25 +3,27 @@
 import logging
 import sys
 import warnings
-from contextlib import suppress
 
 from tqdm import tqdm
 
 from alexserve.model.text import printable
 
 
-class _Handler(logging.Handler):
-    """One line for each message, written above any progress bar."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        record.msg, record.args = printable(record.getMessage()), None
-        with suppress(OSError):  # a closed log must not stop the work
-            tqdm.write(self.format(record), sys.stderr)
+class _OneLine(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
+        return printable(super().formatMessage(record))
 
 
-def show_messages(timestamps: bool = False) -> None:
-    template = "%(asctime)s %(levelname)s %(message)s" if timestamps else "%(message)s"
-    logging.basicConfig(format=template, handlers=[_Handler()], force=True)
+class _AboveProgressBars:
+    def write(self, text: str) -> None:
+        tqdm.write(text, sys.stderr, end="")
+
+
+def show_messages(serving: bool = False) -> None:
+    """A server's lines have the time, and skip the progress bars' lock: it logs every request."""
+    handler = logging.StreamHandler(sys.stderr if serving else _AboveProgressBars())
+    handler.setFormatter(_OneLine("%(asctime)s %(levelname)s %(message)s" if serving else "%(message)s"))
+    logging.basicConfig(handlers=[handler], force=True)
     logging.getLogger("alexserve").setLevel(logging.INFO)
     # Pillow remarks on odd metadata in files that it reads well, and may quote their contents.
     warnings.filterwarnings("ignore", module=r"PIL\.")

@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
+import random
 import re
-import secrets
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ class Recording:
             return await self.app(scope, receive, send)
         request, start, status = Request(scope), time.perf_counter(), 0
         offered_id = request.headers.get("x-request-id", "")
-        request_id = offered_id if _ACCEPTABLE_ID.fullmatch(offered_id) else secrets.token_hex(8)
+        request_id = offered_id if _ACCEPTABLE_ID.fullmatch(offered_id) else random.randbytes(8).hex()
 
         async def send_with_id(message: Message) -> None:
             nonlocal status
