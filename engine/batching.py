@@ -87,8 +87,8 @@ class Batcher(Generic[Item, Prepared, Answer]):
         with self._changed:
             self._closed = True
             self._changed.notify_all()
-        for worker in self._workers:
-            if worker is not threading.current_thread():  # the garbage collector may close it from any thread
+        if threading.current_thread() not in self._workers:  # the garbage collector may close it from any thread
+            for worker in self._workers:
                 worker.join()
 
     def _drop(self, waiting: deque[tuple[int, Item]], _future: object) -> None:

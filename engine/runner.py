@@ -32,12 +32,11 @@ class Runner:
     ) -> None:
         """It runs in int8 if given ranges."""
         if int8_ranges is None:
-            trunk, dense = partial(float_graphs.trunk, architecture, preprocessing, weights), float_graphs.dense
+            trunk = partial(float_graphs.trunk, architecture, preprocessing, weights)
+            dense = float_graphs.dense
         else:
-            trunk, dense = (
-                partial(int8_graphs.trunk, architecture, preprocessing, weights, int8_ranges),
-                int8_graphs.dense,
-            )
+            trunk = partial(int8_graphs.trunk, architecture, preprocessing, weights, int8_ranges)
+            dense = int8_graphs.dense
         self.precision: Precision = "fp32" if int8_ranges is None else "int8"
         guard_int8 = self.precision == "int8" and int8_saturates()
         self._trunks = {crops: Session(trunk(crops), device, guard_int8) for crops in get_args(CropCount)}

@@ -77,6 +77,7 @@ def _why_cuda_cannot_run() -> str | None:
         return "there is no NVIDIA driver"
     if status := driver.cuInit(0):
         return f"the NVIDIA driver found no usable GPU (error {status})"
+    onnxruntime.set_default_logger_severity(_ONLY_FATAL_MESSAGES)  # or it explains a missing library at length
     ones = np.ones((1, 1, 3, 3), np.float32)
     graph = Graph("ones", np.float32, ones.shape)
     graph("Conv", graph.input, ones)

@@ -18,7 +18,7 @@ from alexserve.engine.windows import Layout
 from alexserve.model.errors import DeviceUnavailable, UnusableModel
 from alexserve.model.geometry import CROPS
 from tests.pictures import encoded, photo, scene
-from tests.processes import run
+from tests.processes import error_line, run
 from tests.reference import by_index, distance, torch_probabilities
 
 
@@ -128,6 +128,15 @@ def test_cuda_is_never_quietly_replaced_by_the_cpu():
     assert reason.startswith("CUDA cannot run here: ")
     with pytest.raises(DeviceUnavailable, match=reason):
         Classifier(device="cuda")
+
+
+@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="needs a C compiler")
+def test_a_driver_that_cannot_run_anything_is_found_out(tmp_path):
+    run("-shared", "-xc", "-", "-o", tmp_path / "libcuda.so.1", command=["cc"], input="int cuInit(int _) { return 0; }")
+    done = run("serve", "flowers", "--device=cuda", "--port=0", env=os.environ | {"LD_LIBRARY_PATH": str(tmp_path)})
+    assert "CUDA cannot run here" in error_line(done)
+    assert "no NVIDIA driver" not in done.stderr
+    assert "onnxruntime:Default" not in done.stderr
 
 
 def test_paths_bytes_and_pillow_images_agree(small, tmp_path):
