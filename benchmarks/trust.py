@@ -16,7 +16,7 @@ from alexserve.engine.graph import Floats
 from alexserve.engine.loading import LoadedModel
 from alexserve.engine.probabilities import doubt_in, mean_of_crops
 from alexserve.engine.questions import Predict, Seen
-from alexserve.engine.trust import Trust, embedding
+from alexserve.engine.trust import UNFAMILIAR_ABOVE, Trust, embedding
 from alexserve.evaluation.scores import score
 from alexserve.evaluation.survey import judge
 from alexserve.export.calibrating import calibrate
@@ -83,7 +83,7 @@ def cross_validate(
             own_signals.append(signals(question, features, logits, known))
         other_signals += [signals(question, f[:crops], z[:crops], known) for f, z in zip(*others, strict=True)]
 
-    flagged = np.mean([each["`novelty`"] > 0.95 for each in other_signals])
+    flagged = np.mean([each["`novelty`"] > UNFAMILIAR_ABOVE for each in other_signals])
     print(
         f"\ncrops={crops}:",
         *(f"{name} {value:.3f}" for name, value in score(verdicts)),

@@ -10,7 +10,7 @@ from alexserve.engine.head import class_count
 from alexserve.engine.runner import Runner
 from alexserve.engine.runtime import Device
 from alexserve.engine.trust import Trust
-from alexserve.model.errors import UnusableModel
+from alexserve.model.errors import UnusableModel, one_line
 from alexserve.model.geometry import PICTURE_SIZE
 from alexserve.model.manifest import read_model_folder
 from alexserve.model.options import CropCount, PrecisionChoice
@@ -33,7 +33,7 @@ class LoadedModel:
             self.runner = Runner(manifest.architecture, manifest.preprocessing, weights, device, ranges)
             self.try_out()
         except Exception as error:  # a manifest that is at odds with the weights can fail anywhere in numpy or ONNX
-            raise UnusableModel(f"the model in {folder} does not run: {' '.join(str(error).split())}") from error
+            raise UnusableModel(f"the model in {folder} does not run: {one_line(error)}") from error
         self.trust: dict[CropCount, Trust] = {}
         """Empty for a model that was not calibrated."""
         if calibration := manifest.calibration:

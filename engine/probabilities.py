@@ -14,6 +14,11 @@ def mean_of_crops(logits: Floats, temperature: float = 1) -> Floats:
     return probabilities
 
 
+def likeliest_first(probabilities: Floats) -> list[int]:
+    classes: list[int] = np.argsort(-probabilities, kind="stable").tolist()
+    return classes
+
+
 class Doubt(NamedTuple):
     entropy: float
     mutual_information: float

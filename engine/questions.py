@@ -6,12 +6,10 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Generic, Literal, NamedTuple, TypeVar, get_args
 
-import numpy as np
-
 from alexserve.engine.graph import Floats
 from alexserve.engine.heatmap import heatmap, heatmap_box, with_each_cell_blanked
 from alexserve.engine.loading import LoadedModel
-from alexserve.engine.probabilities import doubt_in, mean_of_crops
+from alexserve.engine.probabilities import doubt_in, likeliest_first, mean_of_crops
 from alexserve.engine.results import ExplainedResult, Prediction, Result, UncertainPrediction, UncertainResult
 from alexserve.engine.trust import UNFAMILIAR_ABOVE, Trust
 from alexserve.model.errors import InvalidRequest
@@ -68,17 +66,17 @@ class Question(Generic[Answer]):
     def _probabilities(self, logits: Floats) -> Floats:
         return mean_of_crops(logits, self._trust.fit.temperature if self._trust else 1)
 
-    def _ranked(self, probabilities: Floats) -> list[Prediction]:
-        labels = self.model.manifest.labels
-        best = np.argsort(-probabilities, kind="stable")[: self.top_k].tolist()
+    def _predictions(self, probabilities: Floats, ranking: list[int]) -> list[Prediction]:
+        labels, best = self.model.manifest.labels, ranking[: self.top_k]
         return [Prediction(index=index, label=labels[index], probability=float(probabilities[index])) for index in best]
 
     def result(self, seen: Seen, logits: Floats) -> Result:
         """The ordinary answer, from each crop's logits."""
         probabilities = self._probabilities(logits)
-        result = Result(filename=seen.filename, predictions=self._ranked(probabilities))
+        ranking = likeliest_first(probabilities)
+        result = Result(filename=seen.filename, predictions=self._predictions(probabilities, ranking))
         if trust := self._trust:
-            members = trust.prediction_set(probabilities, self.coverage)
+            members = ranking[: trust.set_size(probabilities, self.coverage)]
             result.prediction_set = [self.model.manifest.labels[index] for index in members]
             result.novelty = trust.novelty(seen.features, logits)
             result.unfamiliar = result.novelty > UNFAMILIAR_ABOVE
@@ -108,9 +106,10 @@ class Uncertainty(Question[UncertainResult]):
         def conclude(logits: Floats) -> UncertainResult:
             # The prediction set and the novelty come from the ordinary pass, which is what was calibrated.
             ordinary, samples = self.result(seen, logits[0]), self._probabilities(logits[1:])
+            mean = samples.mean(axis=0)
             ordinary.predictions = [
                 UncertainPrediction(**vars(guess), std=float(samples[:, guess.index].std()))
-                for guess in self._ranked(samples.mean(axis=0))
+                for guess in self._predictions(mean, likeliest_first(mean))
             ]
             return UncertainResult(**vars(ordinary), **doubt_in(samples)._asdict(), seed=self.seed)
 

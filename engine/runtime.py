@@ -12,7 +12,7 @@ import onnxruntime
 from onnx import TensorProto
 
 from alexserve.engine.graph import Floats, Graph
-from alexserve.model.errors import DeviceUnavailable, InferenceFailed
+from alexserve.model.errors import DeviceUnavailable, InferenceFailed, one_line
 from alexserve.model.options import DeviceChoice
 
 Device = Literal["cuda", "cpu"]
@@ -41,7 +41,7 @@ class Session:
         try:
             output: Floats = self._session.run(None, dict(zip(self._inputs, arrays, strict=True)))[0]
         except Exception as error:  # ONNX Runtime's exceptions share no base class
-            raise InferenceFailed(f"ONNX Runtime failed: {' '.join(str(error).split())}") from error
+            raise InferenceFailed(f"ONNX Runtime failed: {one_line(error)}") from error
         return output
 
 
@@ -86,5 +86,5 @@ def _why_cuda_cannot_run() -> str | None:
             onnxruntime.preload_dlls()
         Session(graph.finish("sum", [1, 1, 1, 1]), "cuda")(ones)
     except Exception as error:
-        return " ".join(str(error).split())
+        return one_line(error)
     return None

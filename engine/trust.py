@@ -32,11 +32,9 @@ class Trust:
             )
         return float(self.fit.true_label_probabilities[_misses_allowed(count, coverage)])
 
-    def prediction_set(self, probabilities: Floats, coverage: float) -> list[int]:
-        """The likeliest first. That one is always in it, which can only raise the coverage."""
-        size = max(1, int((probabilities >= self.threshold(coverage)).sum()))
-        members: list[int] = np.argsort(-probabilities, kind="stable")[:size].tolist()
-        return members
+    def set_size(self, probabilities: Floats, coverage: float) -> int:
+        """How many of the likeliest labels make the prediction set. Never none, which can only raise the coverage."""
+        return max(1, int((probabilities >= self.threshold(coverage)).sum()))
 
     def novelty(self, features: Floats, logits: Floats) -> float:
         """The share of held-out pictures that look more familiar than this one."""

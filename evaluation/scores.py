@@ -73,15 +73,16 @@ def summarise(survey: Survey, crops: CropCount) -> Summary:
     classes = [
         ClassScore(label=labels[index], images=count, top1=right[index] / count) for index, count in images.items()
     ]
+    scores = {count: score(each) for count, each in survey.verdicts.items()}
     return Summary(
-        **vars(score(verdicts)),
+        **vars(scores[crops]),
         model=survey.model.name,
         precision=survey.model.runner.precision,
         crops=crops,
         images=len(verdicts),
         target_coverage=survey.coverage,
-        centre_crop=score(survey.verdicts[1]),
-        ten_crop=score(survey.verdicts[10]),
+        centre_crop=scores[1],
+        ten_crop=scores[10],
         classes=sorted(classes, key=lambda each: each.top1),
         unmatched_folders=survey.unmatched_folders,
         unreadable=survey.unreadable,

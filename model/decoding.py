@@ -10,7 +10,7 @@ import numpy as np
 from PIL import ExifTags, Image, JpegImagePlugin, UnidentifiedImageError
 
 from alexserve.model.colour import Colours
-from alexserve.model.errors import AlexserveError, TooLarge, UnreadableImage
+from alexserve.model.errors import AlexserveError, TooLarge, UnreadableImage, one_line
 from alexserve.model.formats import FORMATS, HEAD_SIZE, why_unopened
 from alexserve.model.geometry import PICTURE_SIZE, Box, Picture
 from alexserve.model.options import MAX_MEGAPIXELS
@@ -77,7 +77,7 @@ class Decoder:
         except Exception as error:  # Pillow's plugins report damage with a dozen exception types
             if isinstance(error, OSError) and error.filename:
                 raise UnreadableImage(f"cannot open the file: {error.strerror}") from error
-            raise UnreadableImage(f"the picture is damaged or cut short ({' '.join(str(error).split())})") from error
+            raise UnreadableImage(f"the picture is damaged or cut short ({one_line(error)})") from error
 
     def _decode_file(self, file: BinaryIO) -> Decoded:
         try:

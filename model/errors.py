@@ -46,3 +46,8 @@ def first_fault(error: ValidationError) -> str:
     fault = error.errors(include_input=False)[0]
     place = ".".join(map(str, fault["loc"]))
     return f"{place}: {fault['msg']}" if place else fault["msg"]
+
+
+def one_line(error: Exception) -> str:
+    """Another library's message, to quote in one of ours."""
+    return " ".join(str(error).split())

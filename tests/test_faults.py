@@ -16,15 +16,15 @@ from PIL import Image
 from tests.pictures import encoded, photo
 from tests.processes import eventually, serving
 
+FAULTY_SERVE = [sys.executable, "-P", Path(__file__).with_name("faulty_server.py"), "serve"]
 PHOTO = photo()
 PADDED_PHOTO = PHOTO.ljust(900_000, b"\0")
 
 
 @pytest.fixture
 def server(tmp_path):
-    command = [sys.executable, "-P", Path(__file__).with_name("faulty_server.py"), "serve"]
     options = ["--threads=1", "--max-request-mb=1", "--max-queued-mb=3", "--upload-timeout=1"]
-    with serving(*options, command=command, env={"FAULTS": str(tmp_path)}) as running:
+    with serving(*options, command=FAULTY_SERVE, env={"FAULTS": str(tmp_path)}) as running:
         yield running
         eventually(lambda: running.process.poll() is not None or running.metric("alexserve_queued_bytes") == 0)
 
@@ -118,8 +118,7 @@ def test_work_for_a_caller_who_left_is_dropped(server, fault):
 
 
 def test_a_large_request_does_not_starve_a_single_picture(fault, pool, tmp_path):
-    command = [sys.executable, "-P", Path(__file__).with_name("faulty_server.py"), "serve"]
-    with serving("--threads=1", command=command, env={"FAULTS": str(tmp_path)}) as server:
+    with serving("--threads=1", command=FAULTY_SERVE, env={"FAULTS": str(tmp_path)}) as server:
         with fault("pause"):
             large = pool.submit(
                 server.predict, files=[("f", ("a.jpg", PHOTO))] * 256, headers={"x-request-id": "large"}
