@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request, Response
-from fastapi.responses import PlainTextResponse, RedirectResponse
+from fastapi.responses import PlainTextResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from pydantic import SecretStr
@@ -95,10 +95,6 @@ def model_routes(service: Service) -> APIRouter:
 def operator_routes(engine: Engine, metrics: Metrics) -> APIRouter:
     """Open to probes and scrapers, so they say nothing about any model."""
     router = APIRouter(tags=["operations"])
-
-    @router.get("/", include_in_schema=False)
-    async def home() -> Response:
-        return RedirectResponse("docs")
 
     @router.get("/healthz")
     async def healthz() -> Status:

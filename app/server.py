@@ -14,6 +14,7 @@ import uvicorn
 from fastapi import FastAPI
 from fastapi.middleware.cors import CORSMiddleware
 
+from alexserve.app.demo import add_demo
 from alexserve.app.errors import handle_errors
 from alexserve.app.metrics import Metrics
 from alexserve.app.middleware import Draining, Recording
@@ -36,6 +37,7 @@ def create_app(engine: Engine, settings: Settings) -> FastAPI:
     )
     app.include_router(model_routes(service))
     app.include_router(operator_routes(engine, metrics))
+    add_demo(app)
     handle_errors(app)
     app.add_middleware(Recording, metrics=metrics, access_log=settings.access_log)
     if settings.cors_origin:

@@ -15,7 +15,7 @@ from alexserve.model.folders import find_held_out, split_for_training
 from alexserve.model.manifest import MANIFEST_FILE, ONNX_FILE
 from alexserve.model.options import Preset
 from alexserve.model.storage import require_room
-from alexserve.model.training import train
+from alexserve.training.loop import train
 
 
 def train_and_export(data: Path, out: Path, preset: Preset, epochs: int, seed: int) -> None:

@@ -8,7 +8,7 @@ import pytest
 from tests.pictures import photo
 from tests.processes import ROOT, error_line, run, serving
 
-SOURCE_FOLDERS = ["app", "engine", "evaluation", "export", "model"]
+SOURCE_FOLDERS = ["app", "engine", "evaluation", "export", "model", "training"]
 WITHOUT_TORCH = "import sys; sys.modules.update(torch=None, torchvision=None, pooch=None); import alexserve.__main__"
 
 

@@ -12,13 +12,13 @@ from torchvision.transforms.v2.functional import center_crop
 from tqdm import tqdm
 
 from alexserve.model.architecture import Architecture
-from alexserve.model.augmentation import Augmentation
 from alexserve.model.checkpoint import Checkpoint
 from alexserve.model.dataset import Dataset, fingerprint
 from alexserve.model.errors import UnusableData
 from alexserve.model.geometry import CROP_SIZE
 from alexserve.model.manifest import Preprocessing
 from alexserve.model.network import AlexNet, normalise
+from alexserve.training.augmentation import Augmentation
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,48 @@
+"""`alexserve train` and `alexserve export`: the commands that need PyTorch."""
+
+from pathlib import Path
+from typing import get_args
+
+import click
+
+from alexserve.model.options import Preset
+
+_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+_out_option = click.option("--out", type=click.Path(path_type=Path), required=True, help="The model folder to write.")
+
+
+@click.command()
+@click.argument("data", type=_FOLDER)
+@_out_option
+@click.option("--arch", type=click.Choice(get_args(Preset)), default="compact")
+@click.option("--epochs", type=click.IntRange(1), default=60)
+@click.option("--seed", type=click.IntRange(0, 2**63 - 1), default=0)
+def train(data: Path, out: Path, arch: Preset, epochs: int, seed: int) -> None:
+    """Train a model from scratch, and export it.
+
+    DATA has one folder for each class, or `train/` and `val/` that each do.
+    """
+    from alexserve.catalog import require_train_extra
+
+    require_train_extra("Training")
+    from alexserve.export.jobs import train_and_export
+
+    train_and_export(data, out, arch, epochs, seed)
+
+
+@click.command()
+@click.argument("source")
+@_out_option
+@click.option("--data", type=_FOLDER, help="Held-out pictures, one folder for each class, to calibrate on.")
+@click.option("--labels", type=click.Path(dir_okay=False, path_type=Path), help="A state dict's labels, one to a line.")
+def export(source: str, out: Path, data: Path | None, labels: Path | None) -> None:
+    """Turn weights into a model folder, checked against PyTorch.
+
+    SOURCE is `imagenet`, a training folder, or a state dict in torchvision's AlexNet layout.
+    """
+    from alexserve.catalog import require_train_extra
+
+    require_train_extra("Exporting")
+    from alexserve.export.jobs import export_source
+
+    export_source(source, out, data, labels)

@@ -1,0 +1,1 @@
+"""Other servers' protocols, as thin adapters over the one engine."""
