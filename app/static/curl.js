@@ -1,0 +1,33 @@
+// The curl command for a request.
+
+import { byId, setText } from "./dom.js";
+
+const COPIED_MILLISECONDS = 2000;
+
+export function curlCommand(path, filename, needsKey) {
+  const url = new URL(path, location.origin + location.pathname).href;
+  // The shell fills in the key, so the text is safe to share.
+  const authorisation = needsKey ? ['-H "Authorization: Bearer $ALEXSERVE_API_KEY"'] : [];
+  const parts = [...authorisation, `-F ${forShell(`file=@${forCurl(filename)}`)}`, forShell(url)];
+  return `curl ${parts.join(" \\\n  ")}`;
+}
+
+/** After `@`, curl gives `;` and `,` meanings unless they are in its own quotes, and takes `-` for standard input. */
+function forCurl(filename) {
+  if (filename === "-") return "./-";
+  return /^[\w.-]+$/.test(filename) ? filename : `"${filename.replace(/["\\]/g, "\\$&")}"`;
+}
+
+const forShell = (word) => (/^[\w.=@/-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
+
+export async function copyCommand() {
+  try {
+    await navigator.clipboard.writeText(byId("curl").textContent);
+    setText("copy", "Copied");
+  } catch {
+    // Over plain HTTP from another machine, a page gets no clipboard API.
+    getSelection().selectAllChildren(byId("curl"));
+    setText("copy", document.execCommand("copy") ? "Copied" : "Selected");
+  }
+  setTimeout(() => setText("copy", "Copy"), COPIED_MILLISECONDS);
+}
