@@ -46,7 +46,7 @@ class Place:
     async def read(self, request: Request) -> AsyncIterator[bytes]:
         """The body's chunks. They count as they arrive, so that a mere promise of bytes takes nobody's place."""
         declared = int(request.headers.get("content-length", 0))
-        self._require_within_limit(declared)
+        self.require_within_limit(declared)
         self._require_room(declared)
         now, patience = asyncio.get_running_loop().time, self._settings.upload_timeout
         deadline, received, more = now() + patience, 0, True
@@ -60,13 +60,13 @@ class Place:
                 raise CallerLeft("the caller left during the upload")
             chunk, more = message.get("body", b""), message.get("more_body", False)
             received += len(chunk)
-            self._require_within_limit(received)
+            self.require_within_limit(received)
             self.hold(len(chunk))
             # Each chunk earns time by its size, so a trickle cannot keep a place for ever.
             deadline = min(now() + patience, deadline + len(chunk) / _SLOWEST_BYTES_PER_SECOND)
             yield chunk
 
-    def _require_within_limit(self, size: int) -> None:
+    def require_within_limit(self, size: int) -> None:
         if size > self._settings.max_request_mb * 1e6:
             raise TooLarge(f"the request is over the limit of {self._settings.max_request_mb:g} MB")
 

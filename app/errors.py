@@ -2,12 +2,14 @@
 
 import traceback
 from http import HTTPStatus
-from typing import Final
+from typing import Any, Final
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
+from alexserve.app.protocols.error_shapes import in_shape_for
 from alexserve.app.schemas import json_response
 from alexserve.engine.results import Problem
 from alexserve.model.errors import AlexserveError, InvalidRequest, TooLarge, UnknownModel, UnreadableImage
@@ -47,6 +49,14 @@ _STATUSES: Final[dict[type[AlexserveError], int]] = {
 _HEADERS: Final = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 
 
+def error_responses(shape: type[BaseModel]) -> dict[int | str, dict[str, Any]]:
+    """For the OpenAPI description."""
+    return {
+        "4XX": {"model": shape, "description": "The request's mistake. 413 is past a limit."},
+        "5XX": {"model": shape, "description": "503 is a full queue: retry after `Retry-After` seconds."},
+    }
+
+
 def handle_errors(app: FastAPI) -> None:
     for kind in (AlexserveError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, error_response)
@@ -68,4 +78,4 @@ async def error_response(request: Request, error: Exception) -> Response:
     request.state.error_code = problem.code
     # The frames hold the upload, and often the error itself: a cycle that would outlive the request.
     traceback.clear_frames(error.__traceback__)
-    return json_response(problem, status, headers or _HEADERS.get(status))
+    return json_response(in_shape_for(request.scope["path"], status, problem), status, headers or _HEADERS.get(status))

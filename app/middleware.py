@@ -5,12 +5,14 @@ import logging
 import random
 import re
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Final
 
 from fastapi import Request
 from starlette.datastructures import Headers, MutableHeaders
+from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from alexserve.app.errors import error_response
@@ -18,8 +20,15 @@ from alexserve.app.metrics import Metrics
 
 log = logging.getLogger(__name__)
 
-_ACCEPTABLE_ID: Final = re.compile(r"[\w.-]{1,64}", re.ASCII)
+ACCEPTABLE_ID: Final = re.compile(r"[\w.-]{1,64}", re.ASCII)
 _LONGEST_DRAIN_SECONDS: Final = 10
+
+
+def with_cors(app: ASGIApp, origins: Sequence[str]) -> ASGIApp:
+    if not origins:
+        return app
+    exposed = ["Retry-After", "X-Request-ID", "Inference-Header-Content-Length"]
+    return CORSMiddleware(app, origins, ["GET", "POST", "PUT"], allow_headers=["*"], expose_headers=exposed)
 
 
 @dataclass
@@ -35,7 +44,7 @@ class Recording:
             return await self.app(scope, receive, send)
         request, start, status = Request(scope), time.perf_counter(), 0
         offered_id = request.headers.get("x-request-id", "")
-        request_id = offered_id if _ACCEPTABLE_ID.fullmatch(offered_id) else random.randbytes(8).hex()
+        request_id = offered_id if ACCEPTABLE_ID.fullmatch(offered_id) else random.randbytes(8).hex()
 
         async def send_with_id(message: Message) -> None:
             nonlocal status

@@ -1,16 +1,13 @@
 """The routes."""
 
-import secrets
-from collections.abc import Awaitable, Callable
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import PlainTextResponse
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
-from pydantic import SecretStr
 
-from alexserve.app.errors import NotReady, Unauthorised
+from alexserve.app.api_key import key_checks
+from alexserve.app.errors import error_responses
 from alexserve.app.metrics import Metrics
 from alexserve.app.schemas import (
     PICTURES_BODY,
@@ -26,7 +23,6 @@ from alexserve.app.schemas import (
     json_response,
 )
 from alexserve.app.service import Service
-from alexserve.engine.core import Engine
 from alexserve.engine.questions import Explain, Predict, Question, Uncertainty, seed_or_fresh
 from alexserve.engine.results import Problem
 from alexserve.model.errors import TooLarge
@@ -36,13 +32,7 @@ def model_routes(service: Service) -> APIRouter:
     """Every route that runs or describes a model. The API key guards them all."""
     engine, settings = service.engine, service.settings
     router = APIRouter(
-        prefix="/v1",
-        tags=["models"],
-        dependencies=[Depends(_key_check(settings.api_key))] if settings.api_key else [],
-        responses={
-            "4XX": {"model": Problem, "description": "The request's mistake. 413 is past a limit."},
-            "5XX": {"model": Problem, "description": "503 is a full queue: retry after `Retry-After` seconds."},
-        },
+        prefix="/v1", tags=["models"], dependencies=key_checks(settings), responses=error_responses(Problem)
     )
 
     @router.post("/predict", response_model=PredictReply, openapi_extra=PICTURES_BODY)
@@ -92,7 +82,7 @@ def model_routes(service: Service) -> APIRouter:
     return router
 
 
-def operator_routes(engine: Engine, metrics: Metrics) -> APIRouter:
+def operator_routes(service: Service, metrics: Metrics) -> APIRouter:
     """Open to probes and scrapers, so they say nothing about any model."""
     router = APIRouter(tags=["operations"])
 
@@ -104,8 +94,7 @@ def operator_routes(engine: Engine, metrics: Metrics) -> APIRouter:
     @router.get("/readyz", responses={503: {"model": Problem}})
     def readyz() -> Status:  # not async: it may run a model
         """Every model is loaded, warm and working."""
-        if not engine.is_working():
-            raise NotReady("a model keeps failing: the server's log has the cause")
+        service.require_ready()
         return Status(status="ready")
 
     @router.get("/metrics", response_class=PlainTextResponse)
@@ -119,16 +108,3 @@ def operator_routes(engine: Engine, metrics: Metrics) -> APIRouter:
 def _heading(question: Question[object]) -> dict[str, Any]:
     model = question.model
     return {"model": model.name, "device": model.device, "precision": model.runner.precision, "crops": question.crops}
-
-
-def _key_check(key: SecretStr) -> Callable[..., Awaitable[None]]:
-    expected = key.get_secret_value().encode()
-
-    async def check(
-        given: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
-    ) -> None:
-        # Starlette reads headers as Latin-1, so this gives back the bytes that were sent.
-        if not given or not secrets.compare_digest(given.credentials.encode("latin-1"), expected):
-            raise Unauthorised("the API key is missing or wrong: send the header Authorization: Bearer KEY")
-
-    return check

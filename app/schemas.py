@@ -6,6 +6,7 @@ from typing import Annotated, Any, Final
 
 from fastapi import Response
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic_core import to_json
 
 from alexserve.engine.results import ExplainedResult, Failure, Result, UncertainResult
 from alexserve.engine.runtime import Device
@@ -19,21 +20,22 @@ class Crops(IntEnum):
     CENTRE = 1
 
 
+TopK = Annotated[int, Field(ge=1, description="How many labels to give. More than there are gives them all.")]
+CropChoice = Annotated[Crops, Field(description="10 averages the ten crops' probabilities. 1 uses the centre crop.")]
+
+
 class Options(BaseModel):
     model: str = Field("", description="One of `/v1/models`. By default, the first.")
-    top_k: int = Field(TOP_K, ge=1, description="How many labels to give. More than there are gives them all.")
+    top_k: TopK = TOP_K
     coverage: float = Field(COVERAGE, gt=0, lt=1, description="How often `prediction_set` must hold the true label.")
 
 
-_CROPS: Final = "10 averages the ten crops' probabilities. 1 uses the centre crop."
-
-
 class PredictOptions(Options):
-    crops: Crops = Field(Crops.TEN, description=_CROPS)
+    crops: CropChoice = Crops.TEN
 
 
 class UncertaintyOptions(Options):
-    crops: Crops = Field(Crops.CENTRE, description=_CROPS)
+    crops: CropChoice = Crops.CENTRE
     samples: int = Field(SAMPLES, ge=2, description="How many times to draw the dropout masks.")
     seed: Annotated[int | None, _EMPTY_IS_NONE] = Field(None, ge=0, lt=2**64, description="Repeats an answer exactly.")
 
@@ -95,21 +97,31 @@ class Status(BaseModel):
 
 
 _FILE: Final = {"type": "string", "format": "binary", "contentMediaType": "application/octet-stream"}
-
-# Routes read their own bodies, so FastAPI cannot derive this.
-PICTURES_BODY: Final[dict[str, Any]] = {
-    "requestBody": {
-        "required": True,
-        "content": {
-            "multipart/form-data": {
-                "schema": {"type": "object", "properties": {"files": {"type": "array", "items": _FILE}}}
-            },
-            "application/json": {"schema": Base64Images.model_json_schema()},
-            "application/octet-stream": {"schema": _FILE},
-        },
-    }
-}
+_FORM: Final = {"type": "object", "properties": {"files": {"type": "array", "items": _FILE}}}
 
 
-def json_response(content: BaseModel, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
-    return Response(content.model_dump_json(), status, headers, "application/json")
+def request_body(json_shape: type[BaseModel], form: bool = True) -> dict[str, Any]:
+    """For the OpenAPI description. Routes read their own bodies, so FastAPI cannot derive it."""
+    schema = json_shape.model_json_schema()
+    schemas: dict[str, object] = {"multipart/form-data": _FORM} if form else {}
+    schemas |= {"application/json": _inlined(schema, schema.pop("$defs", {})), "application/octet-stream": _FILE}
+    return {"requestBody": {"required": True, "content": {kind: {"schema": each} for kind, each in schemas.items()}}}
+
+
+def _inlined(part: Any, definitions: Mapping[str, Any]) -> Any:
+    """A schema's own references would lead nowhere once it is inside the description."""
+    match part:
+        case {"$ref": str(reference)}:
+            return _inlined(definitions[reference.rpartition("/")[2]], definitions)
+        case dict():
+            return {key: _inlined(value, definitions) for key, value in part.items()}
+        case list():
+            return [_inlined(value, definitions) for value in part]
+    return part
+
+
+PICTURES_BODY: Final = request_body(Base64Images)
+
+
+def json_response(content: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(to_json(content), status, headers, "application/json")

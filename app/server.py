@@ -12,12 +12,14 @@ from typing import Final
 
 import uvicorn
 from fastapi import FastAPI
-from fastapi.middleware.cors import CORSMiddleware
 
 from alexserve.app.demo import add_demo
 from alexserve.app.errors import handle_errors
 from alexserve.app.metrics import Metrics
-from alexserve.app.middleware import Draining, Recording
+from alexserve.app.middleware import Draining, Recording, with_cors
+from alexserve.app.protocols.hugging_face import hugging_face_routes
+from alexserve.app.protocols.open_inference import open_inference_routes
+from alexserve.app.protocols.torchserve import torchserve_routes
 from alexserve.app.routes import model_routes, operator_routes
 from alexserve.app.service import Service
 from alexserve.app.settings import Settings
@@ -35,19 +37,13 @@ def create_app(engine: Engine, settings: Settings) -> FastAPI:
     app = FastAPI(
         title="alexserve", summary="Image classification with AlexNet", version=version("alexserve"), redoc_url=None
     )
-    app.include_router(model_routes(service))
-    app.include_router(operator_routes(engine, metrics))
+    for routes in (model_routes, open_inference_routes, hugging_face_routes, torchserve_routes):
+        app.include_router(routes(service))
+    app.include_router(operator_routes(service, metrics))
     add_demo(app)
     handle_errors(app)
     app.add_middleware(Recording, metrics=metrics, access_log=settings.access_log)
-    if settings.cors_origin:
-        app.add_middleware(
-            CORSMiddleware,
-            allow_origins=settings.cors_origin,
-            allow_methods=["GET", "POST"],
-            allow_headers=["*"],
-            expose_headers=["Retry-After", "X-Request-ID"],
-        )
+    app.add_middleware(with_cors, settings.cors_origin)
     app.add_middleware(Draining)
     return app
 

@@ -1,23 +1,27 @@
 """From an HTTP request to the engine's answers, under the operator's limits."""
 
 import asyncio
+from collections.abc import Sequence
 from typing import Any, Final, TypeVar
 
 from fastapi import Request
 
-from alexserve.app.admission import Admission
-from alexserve.app.errors import CallerLeft
+from alexserve.app.admission import Admission, Place
+from alexserve.app.errors import CallerLeft, NotReady
 from alexserve.app.settings import Settings
 from alexserve.app.uploads import UploadReader
-from alexserve.engine.core import Engine
-from alexserve.engine.questions import Answer, Question
+from alexserve.engine.core import Engine, NamedImage
+from alexserve.engine.graph import Floats
+from alexserve.engine.questions import Answer, Probabilities, Question
 from alexserve.engine.results import Failure, result_or_failure
+from alexserve.model.errors import AlexserveError
 
 T = TypeVar("T")
 
 # What a request costs beyond its upload. Without these, tiny pictures could fill memory, or queue without end.
 _BYTES_PER_PICTURE: Final = 64_000
 _BYTES_PER_PREDICTION: Final = 600
+_BYTES_PER_PROBABILITY: Final = 60
 
 
 class Service:
@@ -25,19 +29,43 @@ class Service:
         self.engine = engine
         self.settings = settings
         self.admission = Admission(settings)
-        self._uploads = UploadReader(settings.max_images)
+        self.uploads = UploadReader(settings.max_images)
 
     async def answer(self, request: Request, question: Question[Answer]) -> list[Answer | Failure]:
         """An entry for each picture. If every one is bad, the first one's error is raised instead."""
         with self.admission.place() as place:
-            images = await self._uploads.read(request.headers.get("content-type"), place.read(request))
-            predictions = min(question.top_k, len(question.model.manifest.labels))
-            place.hold(len(images) * (_BYTES_PER_PICTURE + predictions * _BYTES_PER_PREDICTION))
-            outcomes = await _unless_caller_leaves(request, asyncio.wrap_future(self.engine.submit(question, images)))
+            images = await self.uploads.read(request.headers.get("content-type"), place.read(request))
+            outcomes = await self._outcomes(request, place, question, images)
         answers = [result_or_failure(image.filename, outcome) for image, outcome in zip(images, outcomes, strict=True)]
         if isinstance(outcomes[0], Exception) and all(isinstance(answer, Failure) for answer in answers):
             raise outcomes[0]
         return answers
+
+    async def probabilities(
+        self, request: Request, place: Place, question: Probabilities, images: Sequence[NamedImage]
+    ) -> list[Floats]:
+        """A row for each picture. For protocols with no way to mark one picture as bad, so any error is raised."""
+        place.hold(len(images) * len(question.model.manifest.labels) * _BYTES_PER_PROBABILITY)
+        rows = []
+        for position, outcome in enumerate(await self._outcomes(request, place, question, images)):
+            if isinstance(outcome, AlexserveError) and len(images) > 1:
+                raise type(outcome)(f"the picture at index {position}: {outcome}")
+            if isinstance(outcome, Exception):
+                raise outcome
+            rows.append(outcome)
+        return rows
+
+    def require_ready(self) -> None:
+        """It may run a model, so keep it off the event loop."""
+        if not self.engine.is_working():
+            raise NotReady("a model keeps failing: the server's log has the cause")
+
+    async def _outcomes(
+        self, request: Request, place: Place, question: Question[Answer], images: Sequence[NamedImage]
+    ) -> list[Answer | Exception]:
+        predictions = min(question.top_k, len(question.model.manifest.labels))
+        place.hold(len(images) * (_BYTES_PER_PICTURE + predictions * _BYTES_PER_PREDICTION))
+        return await _unless_caller_leaves(request, asyncio.wrap_future(self.engine.submit(question, images)))
 
 
 async def _unless_caller_leaves(request: Request, work: asyncio.Future[T]) -> T:

@@ -4,12 +4,12 @@ import asyncio
 import base64
 import binascii
 import codecs
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
-from typing import Final
+from typing import Final, TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import Field, File, FormParser, parse_options_header
 
@@ -17,6 +17,9 @@ from alexserve.app.schemas import OPTION_NAMES, Base64Images
 from alexserve.engine.core import NamedImage
 from alexserve.model.errors import InvalidRequest, TooLarge, UnreadableImage, first_fault
 from alexserve.model.formats import HEAD_SIZE, format_of, why_unopened
+
+T = TypeVar("T")
+Shape = TypeVar("Shape", bound=BaseModel)
 
 _MOST_TEXT_FIELDS: Final = 100
 _JSON_ADVICE: Final = 'Send {"image": BASE64} or {"images": [BASE64, ...]}, with options in the URL'
@@ -33,14 +36,28 @@ class UploadReader:
         media_type, parameters = parse_options_header(content_type)
         if media_type == b"multipart/form-data":
             return await self._read_form(parameters.get(b"boundary"), chunks)
-        buffer = BytesIO()
-        async for chunk in chunks:
-            buffer.write(chunk)
-        body = buffer.getvalue()
-        if media_type == b"application/json":
-            return await asyncio.get_running_loop().run_in_executor(self._json_thread, self._parse_json, body)
+        if is_json(content_type):
+            return await self.parsed(self._images_in_json, chunks)
+        body = await _whole(chunks)
         _refuse_common_slips(media_type, body[:HEAD_SIZE])
         return [NamedImage(None, body)]
+
+    async def parsed(self, parse: Callable[[bytes], T], chunks: AsyncIterator[bytes]) -> T:
+        """What `parse` makes of the whole body, away from the event loop."""
+        return await asyncio.get_running_loop().run_in_executor(self._json_thread, parse, await _whole(chunks))
+
+    def validated(self, shape: type[Shape], json: bytes, advice: str) -> Shape:
+        # Millions of tiny values would take gigabytes to parse. Each needs a comma, and a data URL has one more.
+        if json.count(b",") > 2 * self._max_images + _MOST_TEXT_FIELDS:
+            raise TooLarge(f"the JSON has too many values: send up to {self._max_images} pictures, each as base64")
+        try:
+            return shape.model_validate_json(json.removeprefix(codecs.BOM_UTF8))
+        except ValidationError as error:
+            raise InvalidRequest(f"{first_fault(error)}. {advice}") from None
+
+    def require_few_enough(self, count: int) -> None:
+        if count > self._max_images:
+            raise TooLarge(f"the request is over the limit of {self._max_images} pictures")
 
     async def _read_form(self, boundary: bytes | None, chunks: AsyncIterator[bytes]) -> list[NamedImage]:
         images: list[NamedImage] = []
@@ -48,7 +65,7 @@ class UploadReader:
 
         def add(filename: str | None, content: bytes) -> None:
             images.append(NamedImage(filename, content))
-            self._require_few_enough(len(images))
+            self.require_few_enough(len(images))
 
         def on_file(file: File) -> None:
             with file.file_object as stored:
@@ -80,26 +97,20 @@ class UploadReader:
         finally:
             images.clear()  # the parser's callbacks form a cycle, which would keep the uploads until a collection
 
-    def _parse_json(self, body: bytes) -> list[NamedImage]:
-        # Millions of tiny values would take gigabytes to parse. Each needs a comma, and a data URL has one more.
-        if body.count(b",") > 2 * self._max_images + _MOST_TEXT_FIELDS:
-            raise TooLarge(f"the JSON has too many values: send up to {self._max_images} pictures, each as base64")
-        try:
-            parsed = Base64Images.model_validate_json(body.removeprefix(codecs.BOM_UTF8))
-        except ValidationError as error:
-            raise InvalidRequest(f"{first_fault(error)}. {_JSON_ADVICE}") from None
+    def _images_in_json(self, body: bytes) -> list[NamedImage]:
+        parsed = self.validated(Base64Images, body, _JSON_ADVICE)
         if (parsed.image is None) == (not parsed.images):
             raise InvalidRequest(f"the JSON must have either one image or a list of them. {_JSON_ADVICE}")
         texts = parsed.images or [parsed.image or ""]
-        self._require_few_enough(len(texts))
-        return [NamedImage(None, _from_base64(text)) for text in texts]
-
-    def _require_few_enough(self, count: int) -> None:
-        if count > self._max_images:
-            raise TooLarge(f"the request is over the limit of {self._max_images} pictures")
+        self.require_few_enough(len(texts))
+        return [NamedImage(None, from_base64(text)) for text in texts]
 
 
-def _from_base64(text: str) -> bytes | UnreadableImage:
+def is_json(content_type: str | None) -> bool:
+    return parse_options_header(content_type)[0] == b"application/json"
+
+
+def from_base64(text: str) -> bytes | UnreadableImage:
     if text.startswith(("http://", "https://")):
         return UnreadableImage("this is a URL, and the server downloads nothing: send the file itself as base64")
     if text.startswith("data:"):
@@ -109,6 +120,13 @@ def _from_base64(text: str) -> bytes | UnreadableImage:
         return base64.b64decode(digits + b"=" * (-len(digits) % 4), validate=True)
     except binascii.Error as error:
         return UnreadableImage(f"this is not base64: {error}")
+
+
+async def _whole(chunks: AsyncIterator[bytes]) -> bytes:
+    buffer = BytesIO()
+    async for chunk in chunks:
+        buffer.write(chunk)
+    return buffer.getvalue()
 
 
 def _refuse_common_slips(media_type: bytes, head: bytes) -> None:

@@ -88,6 +88,18 @@ class Predict(Question[Result]):
         return HeadWork(seen.features, lambda logits: self.result(seen, logits[0]))
 
 
+class Probabilities(Question[Floats]):
+    """Every class's probability as one array, which costs no object for each class."""
+
+    def work_for(self, seen: Seen) -> HeadWork[Floats]:
+        return HeadWork(seen.features, lambda logits: self._probabilities(logits[0]))
+
+    def likeliest(self, probabilities: Floats) -> list[tuple[int, str, float]]:
+        """The index, label and probability of the `top_k` likeliest."""
+        labels, best = self.model.manifest.labels, likeliest_first(probabilities)[: self.top_k]
+        return [(index, labels[index], float(probabilities[index])) for index in best]
+
+
 @dataclass(frozen=True)
 class Uncertainty(Question[UncertainResult]):
     samples: int = SAMPLES

@@ -150,7 +150,7 @@ def test_a_mistake_is_named_and_the_server_carries_on(server, request_parts, sta
 
 def test_wrong_routes_have_the_same_error_shape(server):
     assert server.http.get("/v1/predict").json()["code"] == "method_not_allowed"
-    assert server.http.get("/v2").json()["code"] == "not_found"
+    assert server.http.get("/v3").json()["code"] == "not_found"
 
 
 def test_bad_pictures_do_not_harm_good_ones(server, expected):

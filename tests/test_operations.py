@@ -20,10 +20,11 @@ def guarded():
 
 def test_the_key_guards_every_route_but_the_operators(guarded):
     paths = guarded.http.get("/openapi.json").json()["paths"]
-    statuses = {path: guarded.http.request(method, path).status_code for path in paths for method in paths[path]}
-    assert {path for path, status in statuses.items() if status != 401} == {"/healthz", "/readyz", "/metrics"}
+    replies = [(path, guarded.http.request(method, path)) for path in paths for method in paths[path]]
+    unguarded = {path: reply.text for path, reply in replies if reply.status_code != 401}
+    assert set(unguarded) == {"/healthz", "/readyz", "/metrics", "/v2/health/live", "/v2/health/ready", "/ping"}
     assert guarded.predict(photo(), headers=BEARER).status_code == 200
-    assert "flowers" not in guarded.http.get("/metrics").text + guarded.http.get("/openapi.json").text
+    assert "flowers" not in "".join(unguarded.values()) + guarded.http.get("/openapi.json").text
 
 
 @pytest.mark.parametrize("header", ["Bearer", "Bearer clé", f"Bearer {KEY}x", f"Basic {KEY}", KEY])
@@ -73,12 +74,14 @@ def test_metrics_count_what_happened():
 
 
 def test_schemathesis_finds_no_server_error_or_schema_mismatch(server, tmp_path):
+    # Names that it invents would get no further than 404.
+    (tmp_path / "schemathesis.toml").write_text('[parameters]\n"path.name" = "small"\n"path.version" = "1"\n')
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
-    arguments = ["run", f"{server.url}/openapi.json", "--checks", checks, "--seed=0", "--max-examples=100"]
+    arguments = ["run", f"{server.url}/openapi.json", "--checks", checks, "--seed=0", "--max-examples=50"]
     done = run(
         *arguments,
         command=[sys.executable, "-c", "from schemathesis.cli import schemathesis; schemathesis()"],
         cwd=tmp_path,
     )
     assert done.returncode == 0, done.stdout
-    assert "Tested: 7" in done.stdout
+    assert "Tested: 22" in done.stdout

@@ -1,0 +1,57 @@
+"""Bodies in gzip or deflate."""
+
+import asyncio
+import re
+import zlib
+from collections.abc import AsyncIterator
+from typing import Final
+
+from fastapi import Request
+
+from alexserve.app.admission import Place
+from alexserve.model.errors import InvalidRequest
+
+_WINDOW_BITS: Final = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
+_PIECE_BYTES: Final = 256 * 1024
+_DECLINED: Final = re.compile(r"q=0(\.0*)?")
+
+
+def read_inflated(request: Request, place: Place) -> AsyncIterator[bytes]:
+    """The body's chunks. What they inflate to counts against the limits, a piece at a time."""
+    encoding = request.headers.get("content-encoding", "").lower()
+    if encoding in ("", "identity"):
+        return place.read(request)
+    if encoding not in _WINDOW_BITS:
+        raise InvalidRequest("Content-Encoding must be gzip or deflate")
+    return _inflated(place.read(request), encoding, place)
+
+
+def accepted_encoding(request: Request) -> str | None:
+    for offer in request.headers.get("accept-encoding", "").lower().replace(" ", "").split(","):
+        encoding, _, weight = offer.partition(";")
+        if encoding in _WINDOW_BITS and not _DECLINED.fullmatch(weight):
+            return encoding
+    return None
+
+
+def compressed(body: bytes, encoding: str) -> bytes:
+    return zlib.compress(body, zlib.Z_BEST_SPEED, _WINDOW_BITS[encoding])
+
+
+async def _inflated(chunks: AsyncIterator[bytes], encoding: str, place: Place) -> AsyncIterator[bytes]:
+    inflater, size = zlib.decompressobj(_WINDOW_BITS[encoding]), 0
+    try:
+        async for chunk in chunks:
+            while piece := inflater.decompress(chunk, _PIECE_BYTES):
+                size += len(piece)
+                place.require_within_limit(size)
+                place.hold(len(piece))
+                yield piece
+                if chunk := inflater.unconsumed_tail:
+                    await asyncio.sleep(0)  # a small chunk can inflate for long
+            if inflater.unused_data:
+                raise InvalidRequest(f"there are more bytes after the end of the {encoding} body")
+    except zlib.error as error:
+        raise InvalidRequest(f"the body is not {encoding}, as Content-Encoding says: {error}") from None
+    if not inflater.eof:
+        raise InvalidRequest(f"the {encoding} body is cut short")

@@ -1,0 +1,129 @@
+"""The Open Inference Protocol, version 2, over REST: what Triton's and KServe's clients speak."""
+
+import asyncio
+from functools import partial
+from importlib.metadata import version
+from typing import Annotated, Final
+
+from fastapi import APIRouter, Depends, Query, Request, Response
+from pydantic import BaseModel
+
+from alexserve.app.api_key import key_checks
+from alexserve.app.errors import error_responses
+from alexserve.app.protocols.common import VERSION, model_at
+from alexserve.app.protocols.compression import accepted_encoding, compressed, read_inflated
+from alexserve.app.protocols.error_shapes import ErrorMessage
+from alexserve.app.protocols.tensors import (
+    JSON_LENGTH_HEADER,
+    Inference,
+    InferReply,
+    InferRequest,
+    read_request,
+    write_reply,
+)
+from alexserve.app.schemas import CropChoice, Crops, request_body
+from alexserve.app.service import Service
+from alexserve.engine.graph import Floats
+from alexserve.engine.loading import LoadedModel
+from alexserve.engine.questions import Probabilities
+
+_MOST_VALUES_ON_THE_LOOP: Final = 5000  # fewer are written sooner than a thread could take them
+
+
+class ServerMetadata(BaseModel):
+    name: str
+    version: str
+    extensions: list[str]
+
+
+class TensorMetadata(BaseModel):
+    name: str
+    datatype: str
+    shape: list[int]
+
+
+class ModelMetadata(BaseModel):
+    name: str
+    versions: list[str]
+    platform: str
+    inputs: list[TensorMetadata]
+    outputs: list[TensorMetadata]
+
+
+class ModelReadiness(BaseModel):
+    name: str
+    ready: bool
+
+
+def open_inference_routes(service: Service) -> APIRouter:
+    router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"], responses=error_responses(ErrorMessage))
+    guards = key_checks(service.settings)
+    about = ServerMetadata(
+        name="alexserve", version=version("alexserve"), extensions=["binary_tensor_data", "classification"]
+    )
+
+    @router.get("", dependencies=guards)
+    async def server_metadata() -> ServerMetadata:
+        return about
+
+    @router.get("/health/live")
+    async def server_live() -> dict[str, bool]:
+        return {"live": True}
+
+    @router.get("/health/ready")
+    def server_ready() -> dict[str, bool]:  # not async: it may run a model
+        service.require_ready()
+        return {"live": True, "ready": True}
+
+    async def by_name(name: str) -> LoadedModel:
+        return model_at(service.engine, name)
+
+    async def by_version(name: str, version: str) -> LoadedModel:
+        return model_at(service.engine, name, version)
+
+    for path, find in (("/models/{name}", by_name), ("/models/{name}/versions/{version}", by_version)):
+        router.include_router(_model_routes(service, path, Depends(find)), dependencies=guards)
+    return router
+
+
+def _model_routes(service: Service, path: str, from_path: object) -> APIRouter:
+    router = APIRouter(prefix=path)
+
+    @router.post("/infer", response_model=InferReply, openapi_extra=request_body(InferRequest, form=False))
+    async def infer(
+        request: Request, model: Annotated[LoadedModel, from_path], crops: Annotated[CropChoice, Query()] = Crops.TEN
+    ) -> Response:
+        """Every class's probability for each picture, or with `classification` the likeliest."""
+        parse = partial(read_request, service.uploads, request.headers.get(JSON_LENGTH_HEADER))
+        with service.admission.place() as place:
+            asked = await service.uploads.parsed(parse, read_inflated(request, place))
+            question = Probabilities(model, (asked.crops or crops).value, top_k=asked.classification or 1)
+            rows = await service.probabilities(request, place, question, asked.images)
+            respond = partial(_response, asked, question, rows, accepted_encoding(request))
+            is_small = len(rows) * len(rows[0]) <= _MOST_VALUES_ON_THE_LOOP
+            return respond() if is_small else await asyncio.to_thread(respond)
+
+    @router.get("")
+    async def model_metadata(model: Annotated[LoadedModel, from_path]) -> ModelMetadata:
+        return ModelMetadata(
+            name=model.name,
+            versions=[VERSION],
+            platform="onnx_onnxv1",
+            inputs=[TensorMetadata(name="image", datatype="BYTES", shape=[-1])],
+            outputs=[TensorMetadata(name="probabilities", datatype="FP32", shape=[-1, len(model.manifest.labels)])],
+        )
+
+    @router.get("/ready")
+    def model_ready(model: Annotated[LoadedModel, from_path]) -> ModelReadiness:
+        service.require_ready()
+        return ModelReadiness(name=model.name, ready=True)
+
+    return router
+
+
+def _response(asked: Inference, question: Probabilities, rows: list[Floats], encoding: str | None) -> Response:
+    json, binary = write_reply(asked, question, rows)
+    body, headers = json + binary, {JSON_LENGTH_HEADER: str(len(json))} if binary else {}
+    if encoding:
+        body, headers["Content-Encoding"] = compressed(body, encoding), encoding
+    return Response(body, headers=headers, media_type="application/octet-stream" if binary else "application/json")

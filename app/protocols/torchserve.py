@@ -1,0 +1,53 @@
+"""TorchServe's inference API, as its image classifier answers it."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+
+from alexserve.app.api_key import key_checks
+from alexserve.app.errors import error_responses
+from alexserve.app.protocols.common import VERSION, LabelOptions, labels_of_one, model_at
+from alexserve.app.protocols.error_shapes import TorchServeError
+from alexserve.app.schemas import PICTURES_BODY, Status, json_response
+from alexserve.app.service import Service
+from alexserve.engine.questions import Probabilities
+
+
+def torchserve_routes(service: Service) -> APIRouter:
+    router = APIRouter(tags=["TorchServe"])
+
+    @router.get("/ping", response_model=Status, responses={503: {"model": Status}})
+    def ping() -> Response:  # not async: it may run a model
+        """Every model is loaded, warm and working."""
+        working = service.engine.is_working()
+        return json_response(Status(status="Healthy" if working else "Unhealthy"), 200 if working else 503)
+
+    async def predictions(request: Request, name: str, options: Annotated[LabelOptions, Query()]) -> Response:
+        """The likeliest labels of one picture, each with its probability."""
+        return await predictions_of_version(request, name, VERSION, options)
+
+    async def predictions_of_version(
+        request: Request, name: str, version: str, options: Annotated[LabelOptions, Query()]
+    ) -> Response:
+        """The same. Every model's version is 1.0."""
+        question = Probabilities(model_at(service.engine, name, version), options.crops.value, options.top_k)
+        with service.admission.place() as place:
+            images = await service.uploads.read(request.headers.get("content-type"), place.read(request))
+            likeliest = await labels_of_one(service, request, place, question, images)
+        by_label: dict[str, float] = {}
+        for _, label, probability in likeliest:
+            by_label.setdefault(label, probability)  # two classes may share a label
+        return json_response(by_label)
+
+    for path, endpoint in (("/{name}", predictions), ("/{name}/{version}", predictions_of_version)):
+        for method in ("POST", "PUT"):
+            router.add_api_route(
+                f"/predictions{path}",
+                endpoint,
+                methods=[method],
+                dependencies=key_checks(service.settings),
+                response_model=dict[str, float],
+                responses=error_responses(TorchServeError),
+                openapi_extra=PICTURES_BODY,
+            )
+    return router
