@@ -115,7 +115,7 @@ def test_the_overlay_is_the_chosen_labels_heat_map(visit, server, flower):
                 (cell % 6 + 0.5) * canvas.width / 6, (Math.floor(cell / 6) + 0.5) * canvas.height / 6, 1, 1).data[3])"""
         )
         heat = np.ravel(result_for(server, flower, "explain", label=guess["label"])["heatmap"])
-        assert np.array(opacity) / 255 == pytest.approx(heat, abs=0.21)
+        assert np.array(opacity) / 255 == pytest.approx(0.8 * heat, abs=0.1)  # the hottest is 80% opaque
     demo["#show-heatmap"].uncheck()
     expect(demo["#heatmap"]).to_be_hidden()
     demo["#show-outlines"].uncheck()

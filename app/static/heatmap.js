@@ -4,9 +4,9 @@ const SIZE = 288;
 // Red, green, blue and opacity at even steps of heat. The legend in viewer.css has the same colours.
 const RAMP = [
   [60, 30, 200, 0],
-  [90, 40, 225, 70],
-  [185, 40, 205, 150],
-  [255, 45, 115, 180],
+  [90, 40, 225, 45],
+  [185, 40, 205, 115],
+  [255, 45, 115, 170],
   [255, 150, 90, 205],
 ];
 
@@ -39,7 +39,7 @@ function catmullRom(distance) {
 const blend = (values, weights) => values.reduce((sum, value, cell) => sum + value * weights[cell], 0);
 
 /** The map ends softly, as a hard edge would look like something in the picture. */
-const fade = (pixel) => Math.sin((Math.PI / 2) * Math.min(1, Math.min(pixel, SIZE - 1 - pixel) / (SIZE / 14)));
+const fade = (pixel) => Math.sin((Math.PI / 2) * Math.min(1, Math.min(pixel, SIZE - 1 - pixel) / (SIZE / 12)));
 
 function colourOf(heat) {
   const position = Math.min(Math.max(heat, 0), 1) * (RAMP.length - 1);

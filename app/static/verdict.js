@@ -49,7 +49,7 @@ export function verdictOn({ predictions, prediction_set: shortlist, novelty, unf
       kind: "torn",
       badge: "Torn between",
       headline: alternatives(shortlist),
-      reason: "For pictures like its test pictures, such a shortlist holds the right label about nine times in ten.",
+      reason: `If the picture shows one of its ${classes}, it is probably among these. None of them can be ruled out.`,
     };
   }
   if (probability < SURE_FROM) {
