@@ -1,0 +1,49 @@
+# docker compose up                      serves imagenet on a CPU
+# docker compose --profile gpu up gpu    on an NVIDIA GPU
+# docs/docker.md lists the variables.
+name: alexserve
+
+x-build: &build
+  context: .
+  args:
+    BASE_IMAGE:
+    MODEL: ${MODEL:-imagenet}
+
+x-server: &server
+  pull_policy: build # or an image with another MODEL would be reused
+  ports:
+    - ${PUBLISH:-127.0.0.1:8000}:8000
+  environment:
+    ALEXSERVE_API_KEY:
+    ALEXSERVE_MODEL: ${ALEXSERVE_MODEL:-${MODEL:-imagenet}}
+  volumes:
+    - ${MODELS_FOLDER:-no-models}:/mnt:ro
+  read_only: true
+  cap_drop: [ALL]
+  security_opt: [no-new-privileges:true]
+  init: true # process 1 would ignore a SIGTERM that came while Python was still starting
+  stop_grace_period: 1m # to finish every accepted request
+
+services:
+  cpu:
+    <<: *server
+    build:
+      <<: *build
+      target: cpu
+
+  gpu:
+    <<: *server
+    build:
+      <<: *build
+      target: gpu
+    profiles: [gpu]
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - driver: nvidia
+              count: 1
+              capabilities: [gpu]
+
+volumes:
+  no-models: # a mount cannot be optional, so this empty one stands in
