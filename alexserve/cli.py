@@ -4,13 +4,15 @@ import logging
 import sys
 from collections.abc import Sequence
 from contextlib import closing
+from functools import partial
 from io import TextIOWrapper
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
-from alexserve.app.settings import Settings
+from alexserve.app.ray_environment import prepare_for_ray
+from alexserve.app.settings import ClusterSettings, Settings
 from alexserve.console import show_messages
 from alexserve.model.errors import AlexserveError, UnusableData
 from alexserve.model.options import COVERAGE, SAMPLES, TOP_K, CropCount, DeviceChoice, PrecisionChoice
@@ -47,6 +49,15 @@ def _engine(model: str | None, device: DeviceChoice, precision: PrecisionChoice)
     return closing(engine)
 
 
+def _served(models: Sequence[str]) -> dict[str, Path]:
+    from alexserve.catalog import BUILT_IN, BUILT_IN_NOTICE, find_models
+
+    folders = find_models(models)
+    if BUILT_IN in folders.values():
+        log.info(BUILT_IN_NOTICE)
+    return folders
+
+
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 110})
 @click.version_option(package_name="alexserve")
 def commands() -> None:
@@ -59,18 +70,34 @@ def commands() -> None:
 
 @commands.command()
 @model_argument
-@settings_options
+@settings_options(Settings)
 def serve(models: Sequence[str], **options: Any) -> None:
     """Serve models over HTTP. The first MODEL is the default one."""
     show_messages(serving=True)
     settings = Settings.checked(options)
     from alexserve.app.server import run
-    from alexserve.catalog import BUILT_IN, BUILT_IN_NOTICE, find_models
 
-    folders = find_models(models)
-    if BUILT_IN in folders.values():
-        log.info(BUILT_IN_NOTICE)
-    run(folders, settings)
+    run(_served(models), settings)
+
+
+@commands.command()
+@model_argument
+@settings_options(ClusterSettings)
+def cluster(models: Sequence[str], **options: Any) -> None:
+    """Serve models as replicas on a Ray cluster. Every node needs each MODEL at the same path."""
+    show_server_messages = partial(show_messages, serving=True)
+    show_server_messages()
+    settings = ClusterSettings.checked(options)
+    if click.get_current_context().get_parameter_source("api_key") is click.core.ParameterSource.COMMANDLINE:
+        raise click.UsageError("Ray records this command line and shows it: give the key as ALEXSERVE_API_KEY")
+    prepare_for_ray(settings)
+    try:
+        from alexserve.app.cluster import run
+    except ModuleNotFoundError as error:
+        raise AlexserveError(
+            f'a cluster needs {error.name}: in the alexserve checkout, run pip install ".[ray]"'
+        ) from None
+    run(_served(models), settings, show_server_messages)
 
 
 @commands.command()

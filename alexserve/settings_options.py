@@ -1,7 +1,8 @@
-"""The options of `alexserve serve`, made from the fields of `Settings`. Each is also a variable."""
+"""The options of `alexserve serve` and `cluster`, made from the fields of `Settings`. Each is also a variable."""
 
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Literal, get_args, get_origin
 
 import click
@@ -34,9 +35,13 @@ def _heed_negative_variable(context: click.Context, switch: click.Parameter, val
     return value and not click.BOOL(os.environ.get(f"ALEXSERVE_NO_{switch.name}".upper()) or "0", switch, context)
 
 
-def settings_options(command: Command) -> Command:
-    """Values stay text here, for `Settings` to convert and check."""
-    for name, field in reversed(Settings.model_fields.items()):
+def settings_options(settings: type[Settings]) -> Callable[[Command], Command]:
+    """Values stay text here, for `settings` to convert and check."""
+    return partial(_with_options, settings)
+
+
+def _with_options(settings: type[Settings], command: Command) -> Command:
+    for name, field in reversed(settings.model_fields.items()):
         flag, kind = f"--{name.replace('_', '-')}", get_origin(field.annotation)
         is_switch = field.annotation is bool
         command = click.option(

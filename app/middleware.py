@@ -20,8 +20,13 @@ from alexserve.app.metrics import Metrics
 
 log = logging.getLogger(__name__)
 
-ACCEPTABLE_ID: Final = re.compile(r"[\w.-]{1,64}", re.ASCII)
+_ACCEPTABLE_ID: Final = re.compile(r"[\w.-]{1,64}", re.ASCII)
 _LONGEST_DRAIN_SECONDS: Final = 10
+
+
+def request_id_for(request: Request) -> str:
+    offered = request.headers.get("x-request-id", "")
+    return offered if _ACCEPTABLE_ID.fullmatch(offered) else random.randbytes(8).hex()
 
 
 def with_cors(app: ASGIApp, origins: Sequence[str]) -> ASGIApp:
@@ -43,8 +48,7 @@ class Recording:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
         request, start, status = Request(scope), time.perf_counter(), 0
-        offered_id = request.headers.get("x-request-id", "")
-        request_id = offered_id if ACCEPTABLE_ID.fullmatch(offered_id) else random.randbytes(8).hex()
+        request_id = request_id_for(request)
 
         async def send_with_id(message: Message) -> None:
             nonlocal status

@@ -52,18 +52,20 @@ def run(folders: Mapping[str, Path], settings: Settings) -> None:
     """Serve until SIGTERM or Ctrl-C, then finish every accepted request."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # uvicorn raises it again once it has drained
     with (
-        _listen(settings.host, settings.port) as listener,
+        listen(settings.host, settings.port) as listener,
         closing(
             Engine(folders, settings.device, settings.precision, settings.threads, settings.max_megapixels)
         ) as engine,
     ):
         app = create_app(engine, settings)
-        _announce(engine, listener, settings)
+        announce_engine(engine)
+        host, port = listener.getsockname()[:2]
+        announce_address(host, port, settings)
         config = uvicorn.Config(app, log_config=None, access_log=False, ws="none", backlog=_BACKLOG)
         uvicorn.Server(config).run([listener])
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int) -> socket.socket:
     """Before the models load, so that a port in use is reported at once."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -74,7 +76,7 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _announce(engine: Engine, listener: socket.socket, settings: Settings) -> None:
+def announce_engine(engine: Engine) -> None:
     log.info("Running on %s (%s). Worker threads: %d", engine.device, engine.device_reason, engine.threads)
     for model in engine.models.values():
         log.info(
@@ -84,7 +86,9 @@ def _announce(engine: Engine, listener: socket.socket, settings: Settings) -> No
             model.runner.precision,
             model.folder,
         )
-    host, port = listener.getsockname()[:2]
+
+
+def announce_address(host: str, port: int, settings: Settings) -> None:
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     key = ' -H "Authorization: Bearer KEY"' if settings.api_key else ""
     log.info("Ready at %s  Try: curl%s -F file=@photo.jpg %s/v1/predict", url, key, url)

@@ -44,3 +44,32 @@ class Settings(BaseModel):
             return cls.model_validate(options)
         except ValidationError as error:
             raise InvalidRequest(f"bad setting: {first_fault(error)}") from None
+
+
+class ClusterSettings(Settings):
+    """The options of `alexserve cluster`. The limits are each replica's."""
+
+    threads: int = Field(1, ge=1, title="N", description="The CPUs that Ray reserves for a replica, and its workers.")
+    ray_address: str | None = Field(
+        None, min_length=1, title="ADDRESS", description="A running Ray cluster, or auto. By default, start one here."
+    )
+    replicas: int = Field(1, ge=1, title="N", description="How many copies to run; with --max-replicas, the fewest.")
+    max_replicas: int | None = Field(None, ge=1, title="N", description="Scale up to this many under load.")
+    target_requests: int = Field(16, ge=1, title="N", description="Scaling aims for this many at once in a replica.")
+    gpu_share: float = Field(0, ge=0, le=1, title="FRACTION", description="How much of a GPU each replica gets.")
+
+    @property
+    def most_replicas(self) -> int:
+        return self.max_replicas or self.replicas
+
+    @model_validator(mode="after")
+    def _replicas_make_sense(self) -> Self:
+        if self.most_replicas < self.replicas:
+            raise ValueError("--max-replicas must not be less than --replicas")
+        if self.device == "cuda" and not self.gpu_share:
+            raise ValueError("--device cuda needs --gpu-share, such as 1 or 0.25")
+        if self.device == "cpu" and self.gpu_share:
+            raise ValueError("--gpu-share would reserve a GPU that --device cpu leaves idle")
+        if 0 < self.gpu_share < 0.0001:
+            raise ValueError("--gpu-share must be 0, or at least 0.0001")
+        return self

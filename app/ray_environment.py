@@ -1,0 +1,14 @@
+"""Safer defaults for Ray. It reads them as it is imported, and its processes inherit them."""
+
+import os
+
+from alexserve.app.settings import ClusterSettings
+
+
+def prepare_for_ray(settings: ClusterSettings) -> None:
+    os.environ.pop("ALEXSERVE_API_KEY", None)
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    os.environ.setdefault("RAY_DEDUP_LOGS", "0")  # or it would fold the access log's lines into one
+    os.environ.setdefault("RAY_COLOR_PREFIX", "0")
+    if not settings.ray_address:
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # on Linux too, this keeps Ray's own ports on loopback
