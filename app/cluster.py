@@ -114,9 +114,14 @@ def _deploy(folders: Mapping[str, Path], settings: ClusterSettings, show_message
         **scaling,
     )(serve.ingress()(Replica))
     # The key travels as an argument. Unlike a runtime environment or a user_config, Ray shows those nowhere.
-    serve.run(deployment.bind(folders, settings, show_messages), name=_APPLICATION, logging_config=_RAY_LOGGING)
+    application = deployment.bind(folders, settings, show_messages)
+    try:
+        serve.run(application, name=_APPLICATION, logging_config=_RAY_LOGGING)
+    except RuntimeError as error:
+        reports = [each.message for each in serve.status().applications[_APPLICATION].deployments.values()]
+        raise AlexserveError(f"the replicas did not start: {_cause(''.join(reports) or error)}") from error
 
 
-def _cause(error: Exception) -> str:
+def _cause(report: Exception | str) -> str:
     """Ray quotes a whole traceback."""
-    return str(error).strip().rpartition("\n")[2]
+    return str(report).strip().rpartition("\n")[2]

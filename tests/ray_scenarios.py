@@ -100,6 +100,10 @@ class TestTwoNodes:
         assert described["required_resources"] == {"CPU": 1, "GPU": 0.25}
         eventually(lambda: service.log.count("Worker threads: 1") == 2)
 
+    def test_a_second_command_leaves_the_first_alone(self, service):
+        assert "already running" in error_line(run(f"--ray-address={HEAD}", "--port=0", command=CLUSTER))
+        assert service.http.get("/readyz").status_code == 200
+
     def test_it_outlives_a_replica(self, service):
         with under_load(service) as replies:
             eventually(lambda: len(have_answered(service)) == 2)
