@@ -77,8 +77,8 @@ class Builder:
                 output_of("debootstrap", "--variant=minbase", "--include=python3-venv", "bookworm", root)
                 output_of("chroot", root, "apt-get", "clean")
                 shutil.rmtree(root / "var/lib/apt/lists")
-                for of_this_machine in ("etc/hostname", "etc/resolv.conf", "etc/apt/sources.list"):
-                    (root / of_this_machine).write_text("")
+                for host_trace in ("etc/hostname", "etc/resolv.conf", "etc/apt/sources.list", "var/log/bootstrap.log"):
+                    (root / host_trace).write_text("")
                 self("config", "--env", "PATH=/usr/local/bin:/usr/sbin:/usr/bin", name)
                 self("commit", "--quiet", name, DEBIAN)
         return DEBIAN
