@@ -1,24 +1,28 @@
 """`alexserve train` and `alexserve export`: the commands that need PyTorch."""
 
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 import click
 
 from alexserve.model.options import Preset
 
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+_FILE = click.Path(dir_okay=False, path_type=Path)
 _out_option = click.option("--out", type=click.Path(path_type=Path), required=True, help="The model folder to write.")
 
 
 @click.command()
 @click.argument("data", type=_FOLDER)
 @_out_option
-@click.option("--arch", type=click.Choice(get_args(Preset)), default="compact")
-@click.option("--epochs", type=click.IntRange(1), default=60)
-@click.option("--seed", type=click.IntRange(0, 2**63 - 1), default=0)
-def train(data: Path, out: Path, arch: Preset, epochs: int, seed: int) -> None:
-    """Train a model from scratch, and export it.
+@click.option("--arch", type=click.Choice(get_args(Preset)), help="[default: compact, or that of --init]")
+@click.option("--init", metavar="imagenet|FILE", help="Fine-tune these weights: a state dict, or a training folder.")
+@click.option("--recipe", type=_FILE, help="A TOML file of changes to the default recipe.")
+@click.option("--epochs", type=click.IntRange(1), help="[default: the recipe's]")
+@click.option("--seed", type=click.IntRange(0, 2**63 - 1), help="[default: 0]")
+@click.option("--resume", is_flag=True, help="Go on with the unfinished run in --out.")
+def train(data: Path, out: Path, resume: bool, **choices: Any) -> None:
+    """Train or fine-tune a model, and export it.
 
     DATA has one folder for each class, or `train/` and `val/` that each do.
     """
@@ -26,15 +30,16 @@ def train(data: Path, out: Path, arch: Preset, epochs: int, seed: int) -> None:
 
     require_train_extra("Training")
     from alexserve.export.jobs import train_and_export
+    from alexserve.training.plan import Choices
 
-    train_and_export(data, out, arch, epochs, seed)
+    train_and_export(data, out, Choices(**choices), resume)
 
 
 @click.command()
 @click.argument("source")
 @_out_option
 @click.option("--data", type=_FOLDER, help="Held-out pictures, one folder for each class, to calibrate on.")
-@click.option("--labels", type=click.Path(dir_okay=False, path_type=Path), help="A state dict's labels, one to a line.")
+@click.option("--labels", type=_FILE, help="A state dict's labels, one to a line.")
 def export(source: str, out: Path, data: Path | None, labels: Path | None) -> None:
     """Turn weights into a model folder, checked against PyTorch.
 

@@ -10,7 +10,6 @@ from alexserve.model.architecture import (
     LRN_BETA,
     LRN_BIAS,
     LRN_SIZE,
-    POOL_SIZE,
     POOL_STRIDE,
     Architecture,
 )
@@ -21,7 +20,8 @@ from alexserve.model.manifest import Preprocessing
 def stored_model(architecture: Architecture, weights: Weights) -> bytes:
     """Normalised crops [N, 3, 224, 224] -> logits [N, classes]."""
     graph = Graph("crops", np.float32, ["N", 3, CROP_SIZE, CROP_SIZE])
-    dense_layers(graph, _convolutions(graph, graph.input, architecture, weights), weights, _stored_dense, masks={})
+    features = _convolutions(graph, graph.input, architecture, weights)
+    dense_layers(graph, features, architecture, weights, _stored_dense, masks={})
     return graph.finish("logits", ["N", class_count(weights)])
 
 
@@ -49,11 +49,11 @@ def _convolutions(graph: Graph, x: str, architecture: Architecture, weights: Wei
     for stage in architecture.stages:
         parameters = _parameters(graph, stage.name, weights)
         x = graph("Conv", x, *parameters, strides=[stage.stride] * 2, pads=[stage.padding] * 4, group=stage.groups)
-        x = graph("Relu", x)
+        x = graph(architecture.activation.title(), x)
         if stage.lrn:
             x = graph("LRN", x, size=LRN_SIZE, alpha=LRN_ALPHA, beta=LRN_BETA, bias=LRN_BIAS)
         if stage.pool:
-            x = graph("MaxPool", x, kernel_shape=[POOL_SIZE] * 2, strides=[POOL_STRIDE] * 2)
+            x = graph("MaxPool", x, kernel_shape=[architecture.pool_size] * 2, strides=[POOL_STRIDE] * 2)
     return graph("Flatten", x)
 
 

@@ -8,7 +8,7 @@ from alexserve.engine.graph import Graph, Weights
 from alexserve.model.architecture import DENSE_LAYERS, Architecture
 
 Dense = Callable[[Graph, str, str, Weights], str]
-"""Adds the named layer, without its ReLU, on top of a value."""
+"""Adds the named layer, without its activation, on top of a value."""
 
 
 def head(architecture: Architecture, weights: Weights, dense: Dense) -> bytes:
@@ -21,15 +21,17 @@ def head(architecture: Architecture, weights: Weights, dense: Dense) -> bytes:
         layer: graph.add_input(f"{layer}.mask", np.float32, ["pictures or 1", "samples", 1, width])
         for layer, width in architecture.dropped_inputs.items()
     }
-    dense_layers(graph, graph.input, weights, dense, masks)
+    dense_layers(graph, graph.input, architecture, weights, dense, masks)
     return graph.finish("logits", ["pictures", "samples", "rows", class_count(weights)])
 
 
-def dense_layers(graph: Graph, x: str, weights: Weights, dense: Dense, masks: Mapping[str, str]) -> None:
+def dense_layers(
+    graph: Graph, x: str, architecture: Architecture, weights: Weights, dense: Dense, masks: Mapping[str, str]
+) -> None:
     for layer in DENSE_LAYERS:
         x = dense(graph, graph("Mul", x, masks[layer]) if layer in masks else x, layer, weights)
         if layer != DENSE_LAYERS[-1]:
-            x = graph("Relu", x)
+            x = graph(architecture.activation.title(), x)
 
 
 def class_count(weights: Weights) -> int:

@@ -14,7 +14,6 @@ from alexserve.model.architecture import (
     LRN_ALPHA,
     LRN_BIAS,
     LRN_SIZE,
-    POOL_SIZE,
     POOL_STRIDE,
     Architecture,
     Stage,
@@ -42,7 +41,7 @@ def trunk(
         if stage.lrn:
             table.normalise(ranges[stage.lrn_name])
         if stage.pool:
-            table.pool()
+            table.pool(architecture.pool_size)
     table.spread_over_crops()
     return graph.finish("features", [crops, architecture.feature_count])
 
@@ -118,9 +117,9 @@ class _Table:
         self._scale = np.float32(largest / 255)
         self._values = graph("Transpose", graph("QuantizeLinear", x, self._scale, _ZERO), perm=_CHANNELS_FIRST)
 
-    def pool(self) -> None:
-        self._gather(POOL_SIZE, POOL_STRIDE, padding=0)
-        self._values = self._graph("MaxPool", self._values, kernel_shape=[1, POOL_SIZE**2])
+    def pool(self, size: int) -> None:
+        self._gather(size, POOL_STRIDE, padding=0)
+        self._values = self._graph("MaxPool", self._values, kernel_shape=[1, size**2])
 
     def spread_over_crops(self) -> None:
         """End with each crop's float features, in the order that PyTorch flattens them."""

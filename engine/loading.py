@@ -23,13 +23,13 @@ class LoadedModel:
         self.device = device
         self.manifest, onnx_model = read_model_folder(folder)
         manifest, labels = self.manifest, self.manifest.labels
-        in_int8 = device == "cpu" and precision == "auto" and manifest.int8.check.passed
+        int8 = manifest.int8 if device == "cpu" and precision == "auto" else None
         try:
             weights = weights_in(onnx_model)
             del onnx_model
             if (outputs := class_count(weights)) != len(labels):
                 raise ValueError(f"it has {len(labels)} labels for {outputs} outputs")
-            ranges = manifest.int8.ranges if in_int8 else None
+            ranges = int8.ranges if int8 and int8.check.passed else None
             self.runner = Runner(manifest.architecture, manifest.preprocessing, weights, device, ranges)
             self.try_out()
         except Exception as error:  # a manifest that is at odds with the weights can fail anywhere in numpy or ONNX

@@ -43,11 +43,19 @@ def export(checkpoint: Checkpoint, folder: Path, dataset: Dataset | None = None)
     require_parity(onnx_model, network, _centre_crops(draw_pictures(8, seed=0), checkpoint.preprocessing))
 
     held_out = truly_held_out(dataset, checkpoint) if dataset else None
-    ranges = _int8_ranges(checkpoint, held_out)
     pictures = held_out.pictures if held_out else draw_pictures(_DRAWINGS, seed=2)
     runner = partial(Runner, network.architecture, checkpoint.preprocessing, weights, "cpu")
-    exact, reduced = run_over(pictures, runner()), run_over(pictures, runner(ranges))
-    check = check_precision(reduced.logits, exact.logits, held_out.classes if held_out else None)
+    served, int8 = [exact := run_over(pictures, runner())], None
+    if network.architecture.activation == "relu":
+        ranges = _int8_ranges(checkpoint, held_out)
+        reduced = run_over(pictures, runner(ranges))
+        check = check_precision(reduced.logits, exact.logits, held_out.classes if held_out else None)
+        int8 = Int8(ranges=ranges, check=check)
+        served += [reduced] * check.passed
+        log.info(
+            "On %d %s pictures, int8 moved the probabilities by %.3f on average, so CPUs will run it in %s.",
+            *(check.pictures, check.checked_on, check.mean_distance, "int8" if check.passed else "fp32"),
+        )
 
     manifest = Manifest(
         format_version=FORMAT_VERSION,
@@ -57,16 +65,12 @@ def export(checkpoint: Checkpoint, folder: Path, dataset: Dataset | None = None)
         architecture=network.architecture,
         provenance={**checkpoint.provenance, "exported_by": f"alexserve {version('alexserve')}"},
         onnx_sha256=hashlib.sha256(onnx_model).hexdigest(),
-        int8=Int8(ranges=ranges, check=check),
-        calibration=calibrate([exact, reduced] if check.passed else [exact], held_out.classes) if held_out else None,
+        int8=int8,
+        calibration=calibrate(served, held_out.classes) if held_out else None,
     )
     # The manifest goes last: without it, a folder is not a model.
     write_new_files(folder, {ONNX_FILE: onnx_model, MANIFEST_FILE: f"{manifest.model_dump_json(indent=2)}\n".encode()})
-    log.info(
-        "Wrote %s, %s. On %d %s pictures, int8 moved the probabilities by %.3f on average, so CPUs will run it in %s.",
-        *(folder, "calibrated" if manifest.calibration else "not calibrated"),
-        *(check.pictures, check.checked_on, check.mean_distance, "int8" if check.passed else "fp32"),
-    )
+    log.info("Wrote %s, %s", folder, "calibrated" if manifest.calibration else "not calibrated")
     return manifest
 
 

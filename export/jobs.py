@@ -1,5 +1,6 @@
 """`alexserve train` and `alexserve export`, from their arguments to the finished folder."""
 
+import logging
 from pathlib import Path
 
 import torch
@@ -7,26 +8,27 @@ from loky import cpu_count
 
 from alexserve.export.exporter import export
 from alexserve.export.held_out import MOST_PICTURES, evenly_spaced
-from alexserve.export.sources import load_source
-from alexserve.model.architecture import PRESETS
-from alexserve.model.checkpoint import CHECKPOINT_FILE, save_checkpoint
+from alexserve.export.sources import load_source, load_weights
 from alexserve.model.dataset import decode_examples
-from alexserve.model.folders import find_held_out, split_for_training
+from alexserve.model.folders import find_held_out
 from alexserve.model.manifest import MANIFEST_FILE, ONNX_FILE
-from alexserve.model.options import Preset
 from alexserve.model.storage import require_room
-from alexserve.training.loop import train
+from alexserve.training.plan import Choices
+from alexserve.training.run import Run
+from alexserve.training.team import assemble
+
+log = logging.getLogger(__name__)
 
 
-def train_and_export(data: Path, out: Path, preset: Preset, epochs: int, seed: int) -> None:
-    require_room(out, [CHECKPOINT_FILE, ONNX_FILE, MANIFEST_FILE])
+def train_and_export(data: Path, out: Path, choices: Choices, resume: bool = False) -> None:
     _keep_torch_within_quota()
-    training_examples, held_out_examples = split_for_training(data, seed)
-    training = decode_examples(training_examples, "training pictures")
-    held_out = decode_examples(held_out_examples, "held-out pictures")
-    checkpoint = train(training, held_out, PRESETS[preset], epochs, seed)
-    save_checkpoint(checkpoint, out)
-    export(checkpoint, out, held_out)
+    with assemble() as team, (run := Run(out, team)).claimed():
+        if resume and run.is_finished():
+            log.info("The run in %s has already finished", out)
+            return
+        checkpoint, held_out = run.train(data, choices, resume, load_weights)
+        if team.leads:
+            export(checkpoint, out, held_out)
 
 
 def export_source(source: str, out: Path, data: Path | None, labels_file: Path | None) -> None:

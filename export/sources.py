@@ -1,5 +1,6 @@
 """What can be exported: `imagenet`, a training folder, or a state dict in torchvision's layout."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from torch import Tensor
@@ -19,22 +20,31 @@ from alexserve.model.manifest import Preprocessing
 
 
 def load_source(source: str, labels_file: Path | None = None) -> Checkpoint:
-    path = Path(source)
-    if (path / CHECKPOINT_FILE).is_file():
+    checkpoint = load_weights(source)
+    if checkpoint.labels:
         if labels_file:
             raise InvalidRequest("--labels is for a state dict: a training folder has its own labels")
+        return checkpoint
+    labels = _labels(len(checkpoint.network.weighted_layers()[-1].weight), labels_file)
+    return replace(checkpoint, labels=labels, wordnet_ids=() if labels_file else _imagenet_wordnet_ids())
+
+
+def load_weights(source: str) -> Checkpoint:
+    """A state dict's checkpoint has no labels."""
+    path = Path(source)
+    if (path / CHECKPOINT_FILE).is_file():
         return load_checkpoint(path / CHECKPOINT_FILE)
     if path.is_file():
-        return _load_state_dict(path, labels_file)
+        return _load_file(path)
     if source == imagenet.NAME:
-        return _load_state_dict(imagenet.fetch_weights(), labels_file)
+        return _load_file(imagenet.fetch_weights())
     raise UnusableModel(f"{source} is not `imagenet`, a file of weights, or a folder with a {CHECKPOINT_FILE}")
 
 
-def _load_state_dict(path: Path, labels_file: Path | None) -> Checkpoint:
+def _load_file(path: Path) -> Checkpoint:
     state = load_without_running_code(path)
     if "format_version" in state:
-        raise InvalidRequest(f"{path} was written by `alexserve train`: give its folder, {path.parent}")
+        return load_checkpoint(path)
     # Training scripts often nest the weights, and DataParallel and torch.compile add to their names.
     state = next(
         (state[key] for key in ("state_dict", "model_state_dict", "model") if isinstance(state.get(key), dict)), state
@@ -48,9 +58,7 @@ def _load_state_dict(path: Path, labels_file: Path | None) -> Checkpoint:
     except RuntimeError as error:
         first_mismatch = str(error).splitlines()[1].strip()
         raise UnusableModel(f"{path} is not in torchvision's AlexNet layout: {first_mismatch}") from error
-    labels = _labels(last_bias.numel(), labels_file)
-    wordnet_ids = () if labels_file else _imagenet_wordnet_ids()
-    return Checkpoint(network, labels, Preprocessing(), {"source": path.name}, wordnet_ids=wordnet_ids)
+    return Checkpoint(network, (), Preprocessing(), {"source": path.name})
 
 
 def _imagenet_wordnet_ids() -> tuple[str, ...]:

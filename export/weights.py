@@ -9,7 +9,7 @@ from torch.nn.utils import fuse_conv_bn_eval
 
 from alexserve.engine.graph import Weights
 from alexserve.model.architecture import DENSE_LAYERS
-from alexserve.model.network import AlexNet
+from alexserve.model.network import AlexNet, LocalResponseNorm
 
 
 def folded_weights(network: AlexNet) -> Weights:
@@ -41,7 +41,7 @@ def activation_ranges(network: AlexNet, batches: Iterable[Tensor]) -> dict[str, 
         upcoming = iter(names)
         for layer in network.features:
             x = layer(x)
-            if isinstance(layer, nn.ReLU | nn.LocalResponseNorm):
+            if isinstance(layer, nn.ReLU | LocalResponseNorm):
                 name = next(upcoming)
                 ranges[name] = max(ranges[name], float(x.max()))
     return ranges

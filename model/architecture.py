@@ -6,7 +6,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from alexserve.model.options import Preset
 
-POOL_SIZE: Final = 3
+Activation = Literal["relu", "tanh"]
+
 POOL_STRIDE: Final = 2
 FINAL_MAP_SIZE: Final = 6
 DENSE_LAYERS: Final = ("fc6", "fc7", "fc8")
@@ -25,7 +26,7 @@ class Record(BaseModel):
 
 
 class Stage(Record):
-    """A convolution and its ReLU, then perhaps local response normalisation, then perhaps max pooling."""
+    """A convolution and its activation, then perhaps local response normalisation, then perhaps max pooling."""
 
     name: str
     width: int
@@ -50,6 +51,9 @@ class Architecture(Record):
     dropout: float = Field(ge=0, lt=1)
     dropout_position: Literal["before", "after"]
     """Relative to each of the two hidden layers."""
+    activation: Activation = "relu"
+    pool_size: Literal[2, 3] = 3
+    """At a stride of 2, windows of 3 overlap. Either size gives maps of the same shape."""
 
     @property
     def feature_count(self) -> int:

@@ -16,7 +16,8 @@ from alexserve.model.network import AlexNet
 from alexserve.model.storage import write_new_files
 
 CHECKPOINT_FILE: Final = "checkpoint.pt"
-FORMAT_VERSION: Final = 1
+FORMAT_VERSION: Final = 2
+"""Version 1 lacks the fields of `Architecture` that have defaults."""
 
 
 @dataclass(frozen=True)

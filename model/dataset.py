@@ -2,10 +2,13 @@
 
 import hashlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
 from tempfile import TemporaryFile
+from typing import Final
 
 import numpy as np
 from loky import cpu_count
@@ -15,9 +18,11 @@ from tqdm import tqdm
 from alexserve.model.decoding import Decoder
 from alexserve.model.errors import AlexserveError, UnusableData
 from alexserve.model.folders import Example
-from alexserve.model.geometry import PICTURE_SIZE, Picture
+from alexserve.model.geometry import Picture
 
 log = logging.getLogger(__name__)
+
+_READ_AHEAD: Final = 512
 
 
 @dataclass(frozen=True)
@@ -32,25 +37,37 @@ def fingerprint(picture: Picture) -> int:
     return int.from_bytes(hashlib.sha256(picture.data).digest()[:8], signed=True)
 
 
-def decode_examples(examples: Sequence[Example], description: str) -> Dataset:
+def decode_examples(examples: Sequence[Example], description: str, cache: Path | None = None) -> Dataset:
     """Unreadable files are named and left out."""
-    decoder = Decoder()
+    decoder, labels = Decoder(), []
 
-    def decode(example: Example) -> bytes | None:
+    def decode(example: Example) -> Picture | None:
         try:
-            return decoder.decode(example.path).tobytes()
+            return decoder.decode(example.path)
         except AlexserveError as error:
             log.warning("Skipping %s: %s", example.path, error)
             return None
 
-    labels = []
-    with TemporaryFile() as file, ThreadPoolExecutor(cpu_count()) as pool:
-        decoded = tqdm(pool.map(decode, examples), f"Reading {description}", len(examples), leave=False, disable=None)
-        for example, pixels in zip(examples, decoded, strict=True):
-            if pixels:
-                file.write(pixels)
-                labels.append(example.label)
-        if not labels:
-            raise UnusableData(f"there are no readable {description}")
+    def readable() -> Iterator[Picture]:
+        chunks = (examples[start : start + _READ_AHEAD] for start in range(0, len(examples), _READ_AHEAD))
+        with ThreadPoolExecutor(cpu_count()) as pool:
+            decoded = chain.from_iterable(pool.map(decode, chunk) for chunk in chunks)
+            shown = tqdm(decoded, f"Reading {description}", len(examples), leave=False, disable=None)
+            for example, picture in zip(examples, shown, strict=True):
+                if picture is not None:
+                    labels.append(example.label)
+                    yield picture
+
+    if (pictures := on_disk(readable(), cache)) is None:
+        raise UnusableData(f"there are no readable {description}")
+    return Dataset(pictures, labels)
+
+
+def on_disk(rows: Iterable[np.ndarray], folder: Path | None) -> np.ndarray | None:
+    """The rows stacked in a file that has no name, so that not even a kill leaves it behind. None for no rows."""
+    row = None
+    with TemporaryFile(dir=folder) as file:
+        for row in rows:
+            file.write(row.tobytes())
         file.flush()
-        return Dataset(np.memmap(file, np.uint8, "r+", shape=(len(labels), PICTURE_SIZE, PICTURE_SIZE, 3)), labels)
+        return None if row is None else np.memmap(file, row.dtype, "r+").reshape(-1, *row.shape)

@@ -10,7 +10,8 @@ from alexserve.model.architecture import Architecture, Record
 from alexserve.model.calibration import Calibration
 from alexserve.model.errors import UnusableModel, first_fault
 
-FORMAT_VERSION: Final = 1
+FORMAT_VERSION: Final = 2
+"""Version 1 lacks the fields that have defaults."""
 MANIFEST_FILE: Final = "manifest.json"
 ONNX_FILE: Final = "model.onnx"
 
@@ -53,7 +54,8 @@ class Manifest(_Versioned):
     architecture: Architecture
     provenance: dict[str, JsonValue]
     onnx_sha256: str
-    int8: Int8
+    int8: Int8 | None
+    """None for tanh, as the int8 graphs take no negative activations."""
     calibration: Calibration | None
 
 

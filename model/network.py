@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
-from alexserve.model.architecture import LRN_ALPHA, LRN_BETA, LRN_BIAS, LRN_SIZE, POOL_SIZE, POOL_STRIDE, Architecture
+from alexserve.model.architecture import LRN_ALPHA, LRN_BETA, LRN_BIAS, LRN_SIZE, POOL_STRIDE, Architecture
 from alexserve.model.manifest import Preprocessing
 
 
@@ -20,6 +20,20 @@ class AlexNet(nn.Module):
         logits: Tensor = self.classifier(self.features(crops).flatten(1))
         return logits
 
+    def weighted_layers(self) -> list[nn.Conv2d | nn.Linear]:
+        """conv1 to fc8."""
+        return [layer for layer in self.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
+
+
+class LocalResponseNorm(nn.Module):
+    """A product with a banded matrix sums the neighbouring channels, many times faster than PyTorch's own layer."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        channels = torch.arange(x.shape[1], device=x.device)
+        band = ((channels[:, None] - channels).abs() <= LRN_SIZE // 2) * (LRN_ALPHA / LRN_SIZE)
+        squares = nn.functional.conv2d(x * x, band.to(x.dtype)[..., None, None])
+        return x * (-LRN_BETA * (LRN_BIAS + squares).log()).exp()  # a fractional pow() is slower than both
+
 
 def _convolutions(architecture: Architecture) -> Iterator[nn.Module]:
     channels = 3
@@ -28,20 +42,23 @@ def _convolutions(architecture: Architecture) -> Iterator[nn.Module]:
         yield nn.Conv2d(channels, stage.width, stage.kernel, stage.stride, stage.padding, 1, stage.groups, bias)
         if architecture.batch_norm:
             yield nn.BatchNorm2d(stage.width)
-        yield nn.ReLU(inplace=True)
-        if stage.lrn:
-            yield nn.LocalResponseNorm(LRN_SIZE, LRN_ALPHA, LRN_BETA, LRN_BIAS)
-        if stage.pool:
-            yield nn.MaxPool2d(POOL_SIZE, POOL_STRIDE)
+        pool = [nn.MaxPool2d(architecture.pool_size, POOL_STRIDE)] if stage.pool else []
+        # A rising function gives the same after pooling as before it, on a quarter of the values.
+        activation = _activation(architecture)
+        yield from [activation, LocalResponseNorm(), *pool] if stage.lrn else [*pool, activation]
         channels = stage.width
 
 
 def _head(architecture: Architecture, classes: int) -> Iterator[nn.Module]:
     for inputs in (architecture.feature_count, architecture.hidden_width):
-        hidden = [nn.Linear(inputs, architecture.hidden_width), nn.ReLU(inplace=True)]
+        hidden = [nn.Linear(inputs, architecture.hidden_width), _activation(architecture)]
         dropout = nn.Dropout(architecture.dropout)
         yield from [dropout, *hidden] if architecture.dropout_position == "before" else [*hidden, dropout]
     yield nn.Linear(architecture.hidden_width, classes)
+
+
+def _activation(architecture: Architecture) -> nn.Module:
+    return nn.ReLU(inplace=True) if architecture.activation == "relu" else nn.Tanh()
 
 
 def normalise(pixels: Tensor, preprocessing: Preprocessing) -> Tensor:

@@ -1,11 +1,15 @@
 """Writing that a crash cannot leave half done, and that never replaces a user's file."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Final
 
 from alexserve.model.errors import InvalidRequest
+
+STAGING_PREFIX: Final = ".partial-"
 
 
 def require_room(folder: Path, names: Iterable[str]) -> None:
@@ -19,14 +23,26 @@ def require_room(folder: Path, names: Iterable[str]) -> None:
 
 
 def write_new_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    with _staged(folder, files):
+        require_room(folder, files)
+
+
+def replace_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Only for files that this run wrote."""
+    with _staged(folder, files):
+        pass
+
+
+@contextmanager
+def _staged(folder: Path, files: Mapping[str, bytes]) -> Iterator[None]:
     """Each file appears whole, in the order given, and only once all are on disk."""
     folder.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".partial-", dir=folder) as staging:
+    with TemporaryDirectory(prefix=STAGING_PREFIX, dir=folder) as staging:
         for name, content in files.items():
             with Path(staging, name).open("wb") as file:
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
-        require_room(folder, files)
+        yield
         for name in files:
-            Path(staging, name).rename(folder / name)
+            Path(staging, name).replace(folder / name)

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from alexserve.model.architecture import PRESETS
-from alexserve.model.network import AlexNet
+from alexserve.model.network import AlexNet, LocalResponseNorm
 
 
 def layers(preset, kind):
@@ -31,7 +31,7 @@ def test_the_first_layer_turns_224_into_55():
 def test_local_response_normalisation_is_the_papers_formula():
     x = 50 * torch.rand(1, 12, 2, 2, generator=torch.Generator().manual_seed(0))
     neighbours = torch.stack([(x[:, max(0, i - 2) : i + 3] ** 2).sum(1) for i in range(12)], 1)
-    first, _second = layers("paper", torch.nn.LocalResponseNorm)
+    first, _second = layers("paper", LocalResponseNorm)
     torch.testing.assert_close(first(x), x / (2 + 1e-4 * neighbours) ** 0.75)
 
 
@@ -45,3 +45,23 @@ def test_torchvisions_state_dict_loads_unchanged(torchvision_network):
     ours.load_state_dict(torchvision_network.state_dict())
     crops = torch.randn(2, 3, 224, 224)
     torch.testing.assert_close(ours(crops), torchvision_network(crops))
+
+
+def test_inverted_dropout_equals_the_original_form():
+    """The original drops units without scaling in training, and scales the next layer's weights when testing."""
+    torch.manual_seed(0)
+    architecture = PRESETS["paper"].model_copy(update={"hidden_width": 64})
+    head, x = AlexNet(architecture, 5).classifier, torch.rand(8, architecture.feature_count)
+    fc6, fc7, fc8 = (layer for layer in head if isinstance(layer, torch.nn.Linear))
+    keep, kept = 1 - architecture.dropout, []
+    for layer in head:
+        if isinstance(layer, torch.nn.Dropout):
+            layer.register_forward_hook(lambda _, __, output: kept.append(output != 0))
+
+    def original(masks, weight_scale):
+        y = fc6(x).relu() * masks[0]
+        y = (y @ (weight_scale * fc7.weight / keep).T + fc7.bias).relu() * masks[1]
+        return y @ (weight_scale * fc8.weight / keep).T + fc8.bias
+
+    torch.testing.assert_close(head.train()(x), original(kept, weight_scale=1))
+    torch.testing.assert_close(head.eval()(x), original([1, 1], weight_scale=keep))

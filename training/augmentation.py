@@ -1,26 +1,104 @@
-"""The random changes that make a few thousand pictures go further."""
+"""The random changes that make a few thousand pictures go further: by the batch, on the training device."""
 
+import math
+from dataclasses import dataclass
 from typing import Final
 
 import torch
 from torch import Tensor
-from torchvision.transforms import v2
+from torch.nn.functional import embedding_bag
 
-from alexserve.model.geometry import CROP_SIZE
+from alexserve.model.geometry import CROP_SIZE, PICTURE_SIZE
+from alexserve.model.manifest import Preprocessing
+from alexserve.training.data import Colours
+from alexserve.training.recipe import Augmentation
+from alexserve.training.team import Team
 
-_SMALLEST_AREA: Final = 0.3
-_LIGHTING_RANGE: Final = 0.25
+_LOG_ASPECT_RANGE: Final = math.log(4 / 3)
+_SLACK: Final = PICTURE_SIZE - CROP_SIZE
 
 
-class Augmentation:
-    def __init__(self, classes: int) -> None:
-        self._crop = v2.Compose([v2.RandomResizedCrop(CROP_SIZE, (_SMALLEST_AREA, 1)), v2.RandomHorizontalFlip()])
-        self._cut_mix = v2.RandomApply([v2.CutMix(num_classes=classes)], p=0.5)
+@dataclass(frozen=True)
+class Views:
+    """The part of each picture that a step sees. Places are shares of a side, so they fit a map of any size."""
 
-    def __call__(self, pictures: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """uint8 [N, 3, 256, 256] and classes -> float crops from 0 to 255, and classes or mixtures of them."""
-        # Stacking as [N, H, W, 3] keeps the batch channels-last, which the convolutions run fastest on.
-        crops = torch.stack([self._crop(picture).permute(1, 2, 0) for picture in pictures]).permute(0, 3, 1, 2)
-        crops, targets = self._cut_mix(crops, targets)
-        gain, lift = _LIGHTING_RANGE * (2 * torch.rand(2, len(crops), 1, 1, 1, device=crops.device) - 1)
-        return crops.float().mul_(1 + gain).add_(64 * lift).clamp_(0, 255), targets
+    starts: Tensor
+    """[N, 2]: down and across."""
+    lengths: Tensor
+    """A mirrored view has a negative width."""
+    patch: tuple[float, float, float] = (0, 0, 0)
+    """CutMix: the top, left and side of a square that each view takes from the one before."""
+
+    def of(self, maps: Tensor, size: int, gain: Tensor | None = None, lift: Tensor | None = None) -> Tensor:
+        """[N, S, S, channels] -> [N, channels, size, size], channels last, times `gain` plus `lift` [N, channels].
+
+        Each axis is cut, scaled and mirrored in one operation on the batch. On a CPU, grid_sample is slower.
+        """
+        count, side, _, channels = maps.shape
+        (rows, columns), (row_weights, column_weights) = self._neighbours(side, size, maps.dtype)
+        rows = rows + side * torch.arange(count, device=maps.device)[:, None, None]
+        lines = embedding_bag(
+            rows.view(-1, 2), maps.reshape(count * side, -1), mode="sum", per_sample_weights=row_weights.view(-1, 2)
+        )
+        lines = lines.view(count, size, side, channels).transpose(2, 3).flatten(1, 2)
+        across = maps.new_zeros(count, side, size).scatter_(1, columns.mT, column_weights.mT)
+        views = (lines @ across).view(count, size, channels, size)
+        if gain is not None and lift is not None:
+            views.mul_(gain.to(maps.dtype)[:, None, :, None]).add_(lift.to(maps.dtype)[:, None, :, None])
+        views = views.transpose(2, 3).contiguous()
+        top, left, patch_side = self.patch
+        patch = views[:, *(slice(round(edge * size), round((edge + patch_side) * size)) for edge in (top, left))]
+        patch.copy_(patch.roll(1, 0))
+        return views.permute(0, 3, 1, 2)
+
+    def mixed(self, targets: Tensor) -> Tensor:
+        return targets.lerp(targets.roll(1, 0), self.patch[2] ** 2)
+
+    def _neighbours(self, side: int, size: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        """The two source lines of each line of a view, and their bilinear weights. Both are [2 axes, N, size, 2]."""
+        centres = (torch.arange(size, device=self.starts.device) + 0.5) / size
+        places = side * (self.starts.T[..., None] + self.lengths.T[..., None] * centres) - 0.5
+        places = places.contiguous().clamp_(0, side - 1)
+        before = places.floor().clamp_(max=side - 2)
+        weights = torch.stack([1 - (places - before), places - before], -1)
+        return torch.stack([before, before + 1], -1).long(), weights.to(dtype)
+
+
+class Augmenter:
+    def __init__(self, recipe: Augmentation, preprocessing: Preprocessing, colours: Colours, team: Team) -> None:
+        self._recipe, self._device, self._dtype = recipe, team.device, team.dtype
+        self._mean, self._std = 255 * torch.tensor([preprocessing.mean, preprocessing.std], device=team.device)
+        self._components = 255 * torch.tensor(colours.components, dtype=torch.float32, device=team.device)
+
+    def __call__(self, pictures: Tensor) -> tuple[Tensor, Views]:
+        """uint8 [N, 256, 256, 3] -> normalised crops, and where they were cut."""
+        count, recipe = len(pictures), self._recipe
+        starts, lengths = self._places(count)
+        if recipe.mirrors:
+            mirrored = self._uniform(count) < 0.5
+            starts[:, 1] += mirrored * lengths[:, 1]
+            lengths[:, 1] *= 1 - 2 * mirrored.float()
+        views = Views(starts, lengths, _patch() if torch.rand(()) < recipe.cutmix else (0, 0, 0))
+        contrast, brightness = recipe.lighting * (2 * self._uniform(2, count, 1) - 1)
+        tint = recipe.pca_colour * torch.randn(count, 3, device=self._device) @ self._components
+        gain, lift = (1 + contrast) / self._std, (64 * brightness + tint - self._mean) / self._std
+        return views.of(pictures.to(self._dtype), CROP_SIZE, gain, lift), views
+
+    def _places(self, count: int) -> tuple[Tensor, Tensor]:
+        if self._recipe.crops == "resized":
+            area = 1 - (1 - self._recipe.smallest_area) * self._uniform(count, 1)
+            log_aspect = _LOG_ASPECT_RANGE * (2 * self._uniform(count, 1) - 1)
+            lengths = (area * torch.cat([log_aspect, -log_aspect], 1).exp()).sqrt().clamp(max=1)
+            return (1 - lengths) * self._uniform(count, 2), lengths
+        low, high = (0, _SLACK) if self._recipe.crops == "shifted" else (_SLACK // 2, _SLACK // 2)
+        starts = torch.randint(low, high + 1, (count, 2), device=self._device) / PICTURE_SIZE
+        return starts, torch.full_like(starts, CROP_SIZE / PICTURE_SIZE)
+
+    def _uniform(self, *shape: int) -> Tensor:
+        return torch.rand(shape, device=self._device)
+
+
+def _patch() -> tuple[float, float, float]:
+    area, down, across = torch.rand(3).tolist()
+    side = math.sqrt(area / 2)
+    return down * (1 - side), across * (1 - side), side

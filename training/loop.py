@@ -1,113 +1,151 @@
-"""Training from scratch: AdamW under a one-cycle schedule."""
+"""Training, an epoch at a time."""
 
-import logging
 import math
-from collections.abc import Iterator
-from typing import Final
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
-from pydantic import JsonValue
-from torch import Tensor
-from torchvision.transforms.v2.functional import center_crop
-from tqdm import tqdm
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, one_hot
 
-from alexserve.model.architecture import Architecture
 from alexserve.model.checkpoint import Checkpoint
-from alexserve.model.dataset import Dataset, fingerprint
-from alexserve.model.errors import UnusableData
-from alexserve.model.geometry import CROP_SIZE
-from alexserve.model.manifest import Preprocessing
+from alexserve.model.dataset import Dataset
+from alexserve.model.errors import UnusableData, UnusableModel
+from alexserve.model.geometry import CROP_SIZE, CROPS, Crop
 from alexserve.model.network import AlexNet, normalise
-from alexserve.training.augmentation import Augmentation
+from alexserve.training.augmentation import Augmenter, Views
+from alexserve.training.data import TrainingData, batches
+from alexserve.training.distillation import Imitation, teacher_maps
+from alexserve.training.history import Epoch
+from alexserve.training.optimisers import make_optimisers, rate_at
+from alexserve.training.plan import Plan
+from alexserve.training.starting import adapted_network, fresh_network, preprocessing_for
+from alexserve.training.team import Team
 
-log = logging.getLogger(__name__)
 
-_BATCH_SIZE: Final = 64
-_WEIGHT_DECAY: Final = 0.05
-_PEAK_RATE: Final = 2e-3
-_PEAK_RATE_WITHOUT_BATCH_NORM: Final = 2e-4
+class _Learner(nn.Module):
+    """All that has weights to learn, as the one module that DistributedDataParallel needs."""
+
+    def __init__(self, network: AlexNet, imitation: Imitation | None) -> None:
+        super().__init__()
+        self.network, self.imitation = network, imitation
+
+    def forward(self, crops: Tensor, views: Views, teacher: Tensor | None = None) -> tuple[Tensor, Tensor | int]:
+        """The logits, and the distance from the teacher."""
+        layers = self.network.features
+        last_map = layers[:-2](crops)  # before its pooling and activation
+        logits = self.network.classifier(layers[-2:](last_map).flatten(1))
+        return logits.float(), self.imitation(last_map, teacher, views) if self.imitation else 0
 
 
-class _Batches:
-    """A data set as tensors on the training device."""
+class Trainer:
+    """Each epoch's randomness comes from the seed and its number alone, so a run can be taken up between any two."""
 
-    def __init__(self, dataset: Dataset, labels: tuple[str, ...], device: torch.device) -> None:
-        index_of = {label: index for index, label in enumerate(labels)}
-        self._pictures = torch.from_numpy(dataset.pictures)
-        self._targets = torch.tensor([index_of[label] for label in dataset.labels])
-        self._device = device
-        self.size = len(dataset.labels)
-        self.count = math.ceil(self.size / _BATCH_SIZE)
+    def __init__(
+        self, plan: Plan, data: TrainingData, team: Team, origin: Checkpoint | None = None, cache: Path | None = None
+    ) -> None:
+        architecture, recipe, seed = plan.architecture, plan.recipe, plan.seed
+        self._data, self._recipe, self._seed, self._team = data, recipe, seed, team
+        self.epochs = recipe.optimisation.epochs_for(data.size)
+        self.steps_an_epoch = recipe.optimisation.steps_an_epoch(data.size)
+        if min(team.gather(len(data.share.labels))) < self.steps_an_epoch:
+            raise UnusableData(f"a batch must have a picture for each of the {team.size} processes: raise batch_size")
+        self.history: list[Epoch] = []
+        self._arrays = [data.share.pictures, data.classes_of(data.share)]
+        if recipe.distillation:
+            self._arrays.append(teacher_maps(recipe.distillation.teacher, data.share.pictures, team, cache))
 
-    def shuffled(self) -> Iterator[tuple[Tensor, Tensor]]:
+        torch.manual_seed(seed)
+        if origin:
+            self.network = adapted_network(origin, architecture, data.labels)
+        else:
+            self.network = fresh_network(architecture, len(data.labels), recipe.start)
+        self.preprocessing = plan.preprocessing or preprocessing_for(recipe.start, data.colours)
+        imitation = Imitation(architecture.stages[-1].width, self._arrays[2].shape[-1]) if recipe.distillation else None
+        self._learner = _Learner(self.network, imitation).to(team.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._forward = nn.parallel.DistributedDataParallel(self._learner) if team.size > 1 else self._learner
+        last_layer = self.network.weighted_layers()[-1]
+        self._optimisers = make_optimisers(recipe.optimisation, self._learner, last_layer, team.dtype)
+        self._augment = Augmenter(recipe.augmentation, self.preprocessing, data.colours, team)
+        counts = torch.tensor(data.class_counts, dtype=torch.float32, device=team.device)
+        weights = counts**-recipe.optimisation.class_balance
+        self._class_weights = weights * counts.sum() / (weights * counts).sum()
+
+    def train_epoch(self, after_each_step: Callable[[], object] = lambda: None) -> Epoch:
+        start, done, team = time.perf_counter(), len(self.history), self._team
+        generator = np.random.default_rng([self._seed, done, team.rank])
+        torch.manual_seed(generator.integers(2**63))
         # Even parts, so that batch norm never sees a last batch of one or two.
-        for picked in torch.randperm(self.size).tensor_split(self.count):
-            yield self._pictures[picked].to(self._device).permute(0, 3, 1, 2), self._targets[picked].to(self._device)
+        picks = np.array_split(generator.permutation(len(self._data.share.labels)), self.steps_an_epoch)
+        self._learner.train()
+        totals = torch.zeros(2, device=team.device)
+        for step, batch in enumerate(batches(self._arrays, picks, team.device)):
+            share_done = (done + (step + 0.5) / self.steps_an_epoch) / self.epochs
+            rate = rate_at(self._recipe.optimisation, share_done, self.history)
+            totals += self._step(rate, *batch)
+            after_each_step()
+        loss, top1 = np.sum(team.gather(totals.tolist()), axis=0) / self._data.size
+        if not math.isfinite(loss):
+            raise UnusableModel(f"training diverged in epoch {done + 1}: start anew, with a lower rate in a recipe")
+        epoch = Epoch(done + 1, rate, float(loss), float(top1), *self._judge(), time.perf_counter() - start)
+        self.history.append(epoch)
+        return epoch
 
+    @torch.no_grad()
+    def logits(self, dataset: Dataset, crop: Crop = CROPS[0]) -> Tensor:
+        """Of one crop of each picture, without dropout."""
+        self._learner.eval()
 
-def train(training: Dataset, held_out: Dataset, architecture: Architecture, epochs: int, seed: int) -> Checkpoint:
-    """Held-out pictures only report progress: the weights kept are the last epoch's."""
-    labels = _labels(training, held_out)
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    log.info("Training on %s: %d pictures, %d classes", device, len(training.labels), len(labels))
-    torch.manual_seed(seed)
-    network = AlexNet(architecture, len(labels)).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    preprocessing, augment = Preprocessing(), Augmentation(len(labels))
-    batches, held_out_batches = _Batches(training, labels, device), _Batches(held_out, labels, device)
-    rate = _PEAK_RATE if architecture.batch_norm else _PEAK_RATE_WITHOUT_BATCH_NORM
-    optimizer = torch.optim.AdamW(network.parameters(), rate, weight_decay=_WEIGHT_DECAY, fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, rate, epochs * batches.count)
-    mixed_precision = torch.autocast(device.type, torch.bfloat16, enabled=_has_fast_bfloat16(device))
+        def parts() -> Iterator[Tensor]:
+            rows = np.arange(len(dataset.labels))
+            picks = np.array_split(rows, self._recipe.optimisation.steps_an_epoch(len(rows)))
+            for [pictures] in batches([dataset.pictures], picks, self._team.device):
+                crops = pictures.narrow(1, crop.top, CROP_SIZE).narrow(2, crop.left, CROP_SIZE).permute(0, 3, 1, 2)
+                with self._team.mixed_precision():
+                    yield self.network(normalise(crops.flip(3) if crop.mirrored else crops, self.preprocessing))
 
-    with tqdm(total=epochs * batches.count, unit="batch", leave=False, disable=None) as progress:
-        for epoch in range(1, epochs + 1):
-            network.train()
-            mean_loss = torch.zeros((), device=device)
-            for pictures, classes in batches.shuffled():
-                crops, targets = augment(pictures, classes)
-                with mixed_precision:
-                    loss = torch.nn.functional.cross_entropy(network(normalise(crops, preprocessing)), targets)
-                optimizer.zero_grad()
-                loss.backward()  # type: ignore[no-untyped-call]
-                optimizer.step()
-                schedule.step()
-                mean_loss += loss.detach() / batches.count
-                progress.update()
-            with mixed_precision:
-                top1 = _centre_crop_top1(network, held_out_batches, preprocessing)
-            log.info("Epoch %d of %d: loss %.3f, held-out top-1 %.1f%%", epoch, epochs, mean_loss, 100 * top1)
+        return torch.cat(list(parts())).float().cpu()
 
-    provenance: dict[str, JsonValue] = {
-        "source": "alexserve train",
-        "epochs": epochs,
-        "seed": seed,
-        "training_pictures": batches.size,
-        "held_out_pictures": held_out_batches.size,
-    }
-    network = network.to("cpu", memory_format=torch.contiguous_format)
-    return Checkpoint(network, labels, preprocessing, provenance, frozenset(map(fingerprint, training.pictures)))
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "weights": self._learner.state_dict(),
+            "optimisers": [optimiser.state_dict() for optimiser in self._optimisers],
+            "history": [tuple(epoch) for epoch in self.history],
+        }
 
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._learner.load_state_dict(state["weights"])
+        for optimiser, its_state in zip(self._optimisers, state["optimisers"], strict=True):
+            optimiser.load_state_dict(its_state)
+        self.history = [Epoch(*epoch) for epoch in state["history"]]
 
-def _labels(training: Dataset, held_out: Dataset) -> tuple[str, ...]:
-    labels = tuple(sorted(set(training.labels)))
-    if len(labels) < 2:
-        raise UnusableData(f"training needs two classes or more, and found only {labels[0]!r}")
-    if unknown := sorted(set(held_out.labels) - set(labels)):
-        raise UnusableData(f"these classes are in val/ but have no readable pictures in train/: {unknown}")
-    return labels
+    def _step(self, rate: float, pictures: Tensor, classes: Tensor, teacher: Tensor | None = None) -> Tensor:
+        """The batch's summed loss, and how many it got right."""
+        recipe = self._recipe
+        crops, views = self._augment(pictures)
+        targets = views.mixed(one_hot(classes, len(self._data.labels)).float())
+        with self._team.mixed_precision():
+            logits, distance = self._forward(crops, views, teacher)
+        losses = cross_entropy(logits, targets, reduction="none", label_smoothing=recipe.optimisation.label_smoothing)
+        loss = (losses * (targets @ self._class_weights)).mean()
+        (loss + recipe.distillation.weight * distance if recipe.distillation else loss).backward()
+        for optimiser in self._optimisers:
+            for group in optimiser.param_groups:
+                group["lr"] = rate
+            optimiser.step()
+            optimiser.zero_grad()
+        return torch.stack([losses.detach().sum(), (logits.argmax(1) == classes).sum()])
 
-
-def _has_fast_bfloat16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-
-
-@torch.no_grad()
-def _centre_crop_top1(network: AlexNet, batches: _Batches, preprocessing: Preprocessing) -> float:
-    network.eval()
-    right = 0
-    for pictures, classes in batches.shuffled():
-        logits = network(normalise(center_crop(pictures, CROP_SIZE), preprocessing))
-        right += int((logits.argmax(1) == classes).sum())
-    return right / batches.size
+    def _judge(self) -> tuple[float, float]:
+        """The held-out loss and top-1. Each process takes a share."""
+        held_out, team = self._data.held_out, self._team
+        own = Dataset(held_out.pictures[team.rank :: team.size], held_out.labels[team.rank :: team.size])
+        totals = [0.0, 0.0]
+        if own.labels:
+            logits, classes = self.logits(own), torch.from_numpy(self._data.classes_of(own))
+            totals = [float(cross_entropy(logits, classes, reduction="sum")), int((logits.argmax(1) == classes).sum())]
+        loss, top1 = np.sum(team.gather(totals), axis=0) / len(held_out.labels)
+        return float(loss), float(top1)

@@ -1,0 +1,123 @@
+"""The claims of the AlexNet and dropout papers, tried on the 2012 network and recipe at an eighth of the width.
+
+Each variant changes one thing, and is trained with three seeds. Finished runs are kept in OUT, and not repeated.
+"""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Final, NamedTuple
+
+import click
+import numpy as np
+from matplotlib.figure import Figure
+
+from alexserve.model.architecture import PRESETS
+from alexserve.model.dataset import Dataset
+from alexserve.model.folders import split_for_training
+from alexserve.model.geometry import CROPS
+from alexserve.training.data import TrainingData, prepare
+from alexserve.training.loop import Trainer
+from alexserve.training.plan import Plan
+from alexserve.training.recipe import Recipe
+from alexserve.training.team import Team, assemble
+
+SEEDS: Final = (0, 1, 2)
+TARGET_ERROR: Final = 35
+NARROW: Final = Path(__file__).with_name("narrow.toml")
+VARIANTS: Final[dict[str, dict[str, Any]]] = {
+    "whole recipe": {},
+    "tanh": {"network": {"activation": "tanh"}},
+    "no dropout": {"network": {"dropout": 0}},
+    "no normalisation": {"network": {"normalisation": "none"}},
+    "no overlap": {"network": {"overlapping_pooling": False}},
+    "no crops or mirrors": {"augmentation": {"crops": "centre", "mirrors": False}},
+    "no PCA colour": {"augmentation": {"pca_colour": 0}},
+}
+
+
+class Runs(NamedTuple):
+    """Each field has a row for each seed. Errors are in per cent."""
+
+    training_curve: np.ndarray
+    """As trained: on augmented crops, with dropout."""
+    held_out_curve: np.ndarray
+    training_error: np.ndarray
+    """At the end, measured as the held-out error is."""
+    probabilities: np.ndarray
+    """[seeds, crops, held-out pictures, classes]"""
+
+
+def train_once(recipe: Recipe, seed: int, data: TrainingData, team: Team, file: Path) -> list[np.ndarray]:
+    if not file.exists():
+        plan = Plan(architecture=recipe.network.applied_to(PRESETS["paper"]), recipe=recipe, seed=seed)
+        trainer = Trainer(plan, data, team)
+        epochs = [trainer.train_epoch() for _ in range(trainer.epochs)]
+        np.savez(
+            file,
+            [100 * (1 - epoch.training_top1) for epoch in epochs],
+            [100 * (1 - epoch.held_out_top1) for epoch in epochs],
+            error(trainer.logits(data.share).numpy(), data, data.share),
+            [trainer.logits(data.held_out, crop).softmax(1).numpy() for crop in CROPS],
+        )
+        logging.info("Wrote %s", file)
+    with np.load(file) as stored:
+        return list(stored.values())
+
+
+def error(scores: np.ndarray, data: TrainingData, dataset: Dataset) -> np.ndarray:
+    return 100 * (scores.argmax(-1) != data.classes_of(dataset)).mean(-1)
+
+
+def epochs_to_target(runs: Runs) -> str:
+    reached = runs.training_curve <= TARGET_ERROR
+    return ", ".join(str(row.argmax() + 1) if row.any() else "never" for row in reached)
+
+
+def spread(values: np.ndarray) -> str:
+    return f"{values.mean():.1f} ± {values.std(ddof=1):.1f}"
+
+
+def report(results: dict[str, Runs], held_out_error: Callable[[np.ndarray], np.ndarray]) -> None:
+    print(f"| variant | epochs to {TARGET_ERROR}% | training | centre crop | gap | ten crops | ensemble, ten crops |")
+    print("| --- " * 7 + "|")
+    for name, runs in results.items():
+        centre, ten = held_out_error(runs.probabilities[:, 0]), held_out_error(runs.probabilities.mean(1))
+        figures = map(spread, [runs.training_error, centre, centre - runs.training_error, ten])
+        ensemble = held_out_error(runs.probabilities.mean((0, 1)))
+        print(f"| {name} | {epochs_to_target(runs)} | {' | '.join(figures)} | {ensemble:.1f} |")
+
+
+def plot(results: dict[str, Runs], file: Path) -> None:
+    (base_name, base), *others = results.items()
+    figure = Figure((10, 5.5), layout="constrained")
+    for axes, (name, runs) in zip(figure.subplots(2, 3, sharex=True, sharey=True).flat, others, strict=True):
+        for label, each, colour in [(base_name, base, "tab:gray"), (name, runs, "tab:red")]:
+            epochs = 1 + np.arange(each.training_curve.shape[1])
+            axes.plot(epochs, each.held_out_curve.mean(0), color=colour, label=label)
+            axes.plot(epochs, each.training_curve.mean(0), color=colour, linestyle="--")
+        axes.legend()
+        axes.grid(alpha=0.3)
+    figure.supxlabel("epoch")
+    figure.supylabel("error, %: held out (solid), training (dashed)")
+    figure.savefig(file, dpi=90)
+
+
+@click.command(help=__doc__)
+@click.argument("pictures", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.argument("out", type=click.Path(file_okay=False, path_type=Path))
+def main(pictures: Path, out: Path) -> None:
+    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    out.mkdir(parents=True, exist_ok=True)
+    narrow, results = Recipe.built_in("paper").overlaid(NARROW, None), {}
+    with assemble() as team:
+        data = prepare(*split_for_training(pictures, seed=0), team, out)
+        for name, changes in VARIANTS.items():
+            runs = [train_once(narrow.changed(changes), seed, data, team, out / f"{name} {seed}.npz") for seed in SEEDS]
+            results[name] = Runs(*map(np.array, zip(*runs, strict=True)))
+    report(results, lambda scores: error(scores, data, data.held_out))
+    plot(results, out / "claims.png")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,69 @@
+"""Learning from a teacher: the last convolution must also predict what a vision transformer sees at each place.
+
+The teacher looks at each picture once. Its map is then cut and mixed just as the picture is, which costs little and
+gives far more to learn from than one label does.
+"""
+
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Final
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from tqdm import tqdm
+
+from alexserve.model.dataset import on_disk
+from alexserve.model.errors import UnusableModel, one_line
+from alexserve.model.geometry import PICTURE_SIZE
+from alexserve.model.manifest import Preprocessing
+from alexserve.model.network import normalise
+from alexserve.training.augmentation import Views
+from alexserve.training.team import Team
+
+log = logging.getLogger(__name__)
+
+_BATCH_SIZE: Final = 16
+
+
+def teacher_maps(name: str, pictures: np.ndarray, team: Team, cache: Path | None) -> np.ndarray:
+    """float16 [pictures, side, side, width], less their mean, which tells the student nothing."""
+    import timm
+
+    try:
+        teacher: Any = timm.create_model(name, pretrained=True, dynamic_img_size=True).to(team.device).eval()
+    except Exception as error:  # the hub's, the network's and timm's own
+        raise UnusableModel(f"cannot load {name} as one of timm's vision transformers: {one_line(error)}") from error
+    preprocessing = Preprocessing(mean=teacher.pretrained_cfg["mean"], std=teacher.pretrained_cfg["std"])
+    size = [PICTURE_SIZE // patch * patch for patch in teacher.patch_embed.patch_size]
+
+    @torch.no_grad()
+    def look() -> Iterator[np.ndarray]:
+        starts = range(0, len(pictures), _BATCH_SIZE)
+        for start in tqdm(starts, "Asking the teacher", leave=False, disable=None if team.leads else True):
+            pixels = torch.from_numpy(pictures[start : start + _BATCH_SIZE]).to(team.device).permute(0, 3, 1, 2)
+            pixels = nn.functional.interpolate(normalise(pixels, preprocessing), size, mode="bilinear")
+            with team.mixed_precision():
+                [maps] = teacher.forward_intermediates(pixels, 1, norm=True, intermediates_only=True)
+            yield from maps.permute(0, 2, 3, 1).half().cpu().numpy()
+
+    log.info("Asking %s about each picture", name)
+    maps = on_disk(look(), cache)
+    assert maps is not None
+    maps -= np.mean(team.gather(maps.mean(axis=(0, 1, 2), dtype=np.float64)), axis=0).astype(np.float16)
+    return maps
+
+
+class Imitation(nn.Module):
+    """A layer that turns the student's map into the teacher's. It is dropped after training."""
+
+    def __init__(self, student_width: int, teacher_width: int) -> None:
+        super().__init__()
+        self.translate = nn.Sequential(nn.ReLU(), nn.Conv2d(student_width, teacher_width, 1))
+
+    def forward(self, student: Tensor, teacher: Tensor, views: Views) -> Tensor:
+        """The mean cosine distance."""
+        guess = self.translate(student)
+        target = views.of(teacher.to(guess.dtype), guess.shape[-1])
+        return 1 - nn.functional.cosine_similarity(guess, target).mean()
