@@ -86,7 +86,7 @@ class Augmentation(_Table):
 
 class Distillation(_Table):
     teacher: str
-    weight: float = Field(8, gt=0)
+    weight: float = Field(16, gt=0)
 
 
 class Recipe(_Table):
