@@ -12,6 +12,7 @@ from typing import Final
 from alexserve.export import imagenet
 from alexserve.model.errors import AlexserveError, InvalidRequest, UnknownModel, UnusableModel
 from alexserve.model.manifest import MANIFEST_FILE, ONNX_FILE, is_model_folder
+from alexserve.model.storage import cache_folder
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +56,7 @@ def _find(choice: str) -> Path:
 
 
 def _converted_imagenet() -> Path:
-    folder = imagenet.cache_folder() / imagenet.NAME
+    folder = cache_folder() / imagenet.NAME
     if is_model_folder(folder):
         return folder
     require_train_extra("The first use of `imagenet`")

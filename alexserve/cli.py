@@ -132,7 +132,7 @@ def predict(
     with _engine(**engine_options) as engine:
         if uncertainty or samples is not None or seed is not None:
             samples = SAMPLES if samples is None else samples
-            sampling = Uncertainty(engine.model(), crops or 1, top_k, coverage, samples, seed_or_fresh(seed))
+            sampling = Uncertainty(engine.model(), crops or 1, top_k, coverage, samples, seed=seed_or_fresh(seed))
             list_answers(engine, sampling, files, output_format)
         else:
             list_answers(engine, Predict(engine.model(), crops or 10, top_k, coverage), files, output_format)

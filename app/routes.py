@@ -46,7 +46,7 @@ def model_routes(service: Service) -> APIRouter:
         if options.samples > settings.max_samples:
             raise TooLarge(f"samples is over the limit of {settings.max_samples}")
         model, seed = engine.model(options.model), seed_or_fresh(options.seed)
-        question = Uncertainty(model, options.crops.value, options.top_k, options.coverage, options.samples, seed)
+        question = Uncertainty(model, options.crops.value, options.top_k, options.coverage, options.samples, seed=seed)
         results = await service.answer(request, question)
         return json_response(
             UncertaintyReply(**_heading(question), samples=options.samples, seed=seed, results=results)

@@ -4,8 +4,9 @@ The held-out pictures are cut into five parts, and each is judged by a calibrati
 """
 
 import zlib
+from itertools import compress
 from pathlib import Path
-from typing import NamedTuple, TextIO, get_args
+from typing import TextIO, get_args
 
 import click
 import numpy as np
@@ -14,8 +15,11 @@ from matplotlib.figure import Figure
 from alexserve.catalog import find_models
 from alexserve.engine.graph import Floats
 from alexserve.engine.loading import LoadedModel
+from alexserve.engine.masks import Passes
 from alexserve.engine.probabilities import doubt_in, mean_of_crops
 from alexserve.engine.questions import Predict, Seen
+from alexserve.engine.results import Result
+from alexserve.engine.runner import Output
 from alexserve.engine.trust import UNFAMILIAR_ABOVE, Trust, embedding
 from alexserve.evaluation.scores import score
 from alexserve.evaluation.survey import judge
@@ -23,34 +27,33 @@ from alexserve.export.calibrating import calibrate
 from alexserve.export.held_out import Outputs
 from alexserve.model.decoding import Decoder
 from alexserve.model.folders import find_held_out, find_pictures
+from alexserve.model.geometry import Picture
 from alexserve.model.options import COVERAGE, SAMPLES, CropCount
 
 PARTS = 5
 
 
-class Pictures(NamedTuple):
-    features: Floats
-    logits: Floats
-
-    @classmethod
-    def through(cls, model: LoadedModel, paths: list[Path]) -> "Pictures":
-        features = [model.runner.features(Decoder().decode(path), 10) for path in paths]
-        return cls(np.array(features), model.runner.logits(np.array(features))[:, 0])
+def through(model: LoadedModel, pictures: list[Picture], passes: Passes) -> list[Output]:
+    return [model.runner.run([picture], passes, [seed])[0] for seed, picture in enumerate(pictures)]
 
 
 def auroc(ordinary: np.ndarray, suspect: np.ndarray) -> float:
     return float(np.sign(suspect[:, None] - ordinary).mean() / 2 + 0.5)
 
 
-def signals(question: Predict, features: Floats, logits: Floats, known: Floats) -> dict[str, float]:
+def result(question: Predict, output: Output) -> Result:
+    return question.result(Seen(None, (0, 0, 0, 0), *output))
+
+
+def signals(question: Predict, output: Output, known: Floats) -> dict[str, float]:
     """Every candidate for telling that something is wrong. Higher is more suspect."""
-    result = question.result(Seen(None, (0, 0, 0, 0), features), logits)
-    doubt = doubt_in(mean_of_crops(question.model.runner.logits(features[None], SAMPLES, [0])[0, 1:]))
-    point, evidence = embedding(features), logits.mean(axis=0)
+    answer, logits = result(question, output), output.logits[:, : question.crops]
+    doubt = doubt_in(mean_of_crops(logits[1:]))
+    point, evidence = embedding(output.peaks[: question.crops]), logits[0].mean(axis=0)
     spread = np.cov(known.T)
     offset = point - known.mean(axis=0)
     return {
-        "top probability": -result.predictions[0].probability,
+        "top probability": -answer.predictions[0].probability,
         "dropout entropy": doubt.entropy,
         "dropout mutual information": doubt.mutual_information,
         "dropout variation ratio": doubt.variation_ratio,
@@ -58,30 +61,30 @@ def signals(question: Predict, features: Floats, logits: Floats, known: Floats) 
         "Mahalanobis distance": offset
         @ np.linalg.solve(spread + 0.05 * spread.diagonal().mean() * np.eye(len(spread)), offset),
         "distance to the 5 nearest": -np.sort(known @ point)[-5:].mean(),
-        "`novelty`": result.novelty or 0,
+        "`novelty`": answer.novelty or 0,
     }
 
 
 def cross_validate(
-    model: LoadedModel, crops: CropCount, own: Pictures, classes: np.ndarray, parts: np.ndarray, others: Pictures
+    model: LoadedModel,
+    crops: CropCount,
+    own: list[Output],
+    classes: np.ndarray,
+    parts: np.ndarray,
+    others: list[Output],
 ) -> None:
-    embeddings = {count: np.array([embedding(rows[:count]) for rows in own.features]) for count in get_args(CropCount)}
     verdicts, own_signals, other_signals = [], [], []
     for part in range(PARTS):
         rest = parts != part
-        outputs = Outputs(
-            model.runner.precision, own.logits[rest], {count: each[rest] for count, each in embeddings.items()}
-        )
+        outputs = Outputs.of(model.runner.precision, list(compress(own, rest)))
         calibration = calibrate([outputs], classes[rest])
         assert calibration
         model.trust = {fit.crops: Trust(calibration, fit) for fit in calibration.fits}
-        question, known = Predict(model, crops, coverage=COVERAGE), embeddings[10][rest]
-        for row in np.flatnonzero(~rest):
-            features, logits, truth = own.features[row, :crops], own.logits[row, :crops], int(classes[row])
-            result = question.result(Seen(None, (0, 0, 0, 0), features), logits)
-            verdicts.append(judge(result, Path(), truth, model.manifest.labels[truth]))
-            own_signals.append(signals(question, features, logits, known))
-        other_signals += [signals(question, f[:crops], z[:crops], known) for f, z in zip(*others, strict=True)]
+        question, known = Predict(model, crops, coverage=COVERAGE), outputs.embeddings[10]
+        for output, truth in zip(compress(own, ~rest), classes[~rest].tolist(), strict=True):
+            verdicts.append(judge(result(question, output), Path(), truth, model.manifest.labels[truth]))
+            own_signals.append(signals(question, output, known))
+        other_signals += [signals(question, output, known) for output in others]
 
     flagged = np.mean([each["`novelty`"] > UNFAMILIAR_ABOVE for each in other_signals])
     print(
@@ -96,14 +99,16 @@ def cross_validate(
         print(f"| {name} | {auroc(ours[right], ours[~right]):.3f} | {auroc(ours, theirs):.3f} |")
 
 
-def plot_samples(model: LoadedModel, own: Pictures, classes: np.ndarray, path: Path, repeats: int = 20) -> None:
+def plot_samples(
+    model: LoadedModel, pictures: list[Picture], classes: np.ndarray, path: Path, repeats: int = 20
+) -> None:
     counts = 2 ** np.arange(8)
-    right = np.zeros((repeats, len(counts)))
-    for row, (features, truth) in enumerate(zip(own.features[:, :1], classes, strict=True)):
-        samples = mean_of_crops(model.runner.logits(features[None], repeats * counts[-1], [row])[0, 1:])
-        running_sums = samples.reshape(repeats, counts[-1], -1).cumsum(axis=1)
+    right, ordinary = np.zeros((repeats, len(counts))), 0
+    for (logits, _), truth in zip(through(model, pictures, Passes(1, repeats * counts[-1])), classes, strict=True):
+        running_sums = mean_of_crops(logits[1:]).reshape(repeats, counts[-1], -1).cumsum(axis=1)
         right += running_sums[:, counts - 1].argmax(axis=-1) == truth
-    accuracy, ordinary = 100 * right / len(classes), 100 * (own.logits[:, 0].argmax(axis=1) == classes).mean()
+        ordinary += 100 * (logits[0].argmax() == truth) / len(classes)
+    accuracy = 100 * right / len(classes)
     print(
         f"\nscaled weights {ordinary:.2f}%, k samples",
         dict(zip(counts.tolist(), accuracy.mean(axis=0).round(2).tolist(), strict=True)),
@@ -135,12 +140,13 @@ def main(model_name: str, data: Path, unfamiliar: Path, groups: TextIO | None, p
     group_of = dict(line.split(maxsplit=1) for line in groups or [])
     parts = np.array([zlib.crc32(group_of.get(path.name, path.name).encode()) % PARTS for path, _ in examples])
     classes = np.array([model.manifest.labels.index(label) for _, label in examples])
-    own = Pictures.through(model, [path for path, _ in examples])
-    others = Pictures.through(model, list(find_pictures(unfamiliar)))
+    pictures = [Decoder().decode(path) for path, _ in examples]
+    own = through(model, pictures, Passes(10, SAMPLES))
+    others = through(model, list(map(Decoder().decode, find_pictures(unfamiliar))), Passes(10, SAMPLES))
     for crops in get_args(CropCount):
         cross_validate(model, crops, own, classes, parts, others)
     if plot:
-        plot_samples(model, own, classes, plot)
+        plot_samples(model, pictures, classes, plot)
 
 
 if __name__ == "__main__":

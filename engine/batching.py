@@ -51,11 +51,14 @@ class Batcher(Generic[Item, Prepared, Answer]):
         finish: Callable[[list[Prepared]], list[Answer]],
         share_of_a_batch: Callable[[Prepared], float],
         workers: int,
+        batches_at_once: int | None = None,
     ) -> None:
         self._prepare, self._finish, self._share_of_a_batch = prepare, finish, share_of_a_batch
         self._changed = threading.Condition()
         self._requests: deque[_Request[Item, Answer]] = deque()
         self._held: list[_Held[Item, Prepared, Answer]] = []
+        self._batches_at_once = batches_at_once or workers
+        self._preparing = self._finishing = self._in_batches = 0
         self._closed = False
         self._workers = [threading.Thread(target=self._work, name="alexserve", daemon=True) for _ in range(workers)]
         for worker in self._workers:
@@ -82,6 +85,11 @@ class Batcher(Generic[Item, Prepared, Answer]):
         with self._changed:
             return sum(len(request.waiting) for request in self._requests)
 
+    @property
+    def has_one_item(self) -> bool:
+        """Whether all but the asking worker have nothing to do. A hint, so it takes no lock."""
+        return not self._requests and self._preparing + len(self._held) + self._in_batches == 1
+
     def close(self) -> None:
         """Finish everything that was submitted, and end the workers."""
         with self._changed:
@@ -103,19 +111,29 @@ class Batcher(Generic[Item, Prepared, Answer]):
     def _next_task(self) -> Callable[[], None] | None:
         with self._changed:
             while True:
-                if self._held and self._batch_is_due():
-                    return partial(self._finish_batch, self._take_batch())
-                if self._requests:
+                may_finish = self._finishing < self._batches_at_once
+                if self._held and may_finish and self._batch_is_due():
+                    batch = self._take_batch()
+                    self._finishing += 1
+                    self._in_batches += len(batch)
+                    self._changed.notify(bool(self._held) + len(self._requests))
+                    return partial(self._run_batch, batch)
+                if self._requests and (may_finish or not self._batch_is_full()):
                     if task := self._take_turn(self._requests.popleft()):
+                        self._preparing += 1
                         return task
-                elif self._closed:
+                elif self._closed and not self._requests:
+                    self._changed.notify_all()
                     return None
                 else:
                     self._changed.wait()
 
     def _batch_is_due(self) -> bool:
         overdue = time.monotonic() - self._held[0].since > _LONGEST_HOLD_SECONDS
-        return not self._requests or overdue or sum(held.share for held in self._held) >= 1
+        return not self._requests or overdue or self._batch_is_full()
+
+    def _batch_is_full(self) -> bool:
+        return sum(held.share for held in self._held) >= 1
 
     def _take_batch(self) -> list[_Held[Item, Prepared, Answer]]:
         """The oldest, and as many more as fit. So an item that fills a batch by itself delays no other."""
@@ -135,25 +153,30 @@ class Batcher(Generic[Item, Prepared, Answer]):
         try:
             prepared = self._prepare(item)
         except Exception as error:
+            with self._changed:
+                self._preparing -= 1
             self._settle(request, position, _without_frames(error))
         else:
+            held = _Held(request, position, prepared, self._share_of_a_batch(prepared), time.monotonic())
             with self._changed:
-                self._held.append(
-                    _Held(request, position, prepared, self._share_of_a_batch(prepared), time.monotonic())
-                )
+                self._preparing -= 1
+                self._held.append(held)
 
-    def _finish_batch(self, batch: list[_Held[Item, Prepared, Answer]]) -> None:
+    def _run_batch(self, batch: list[_Held[Item, Prepared, Answer]]) -> None:
+        outcomes = self._outcomes([held.prepared for held in batch])
+        with self._changed:  # before any caller hears, and sends its next
+            self._finishing -= 1
+            self._in_batches -= len(batch)
+        for held, outcome in zip(batch, outcomes, strict=True):
+            self._settle(held.request, held.position, outcome)
+
+    def _outcomes(self, batch: list[Prepared]) -> Sequence[Answer | Exception]:
         try:
-            answers = self._finish([held.prepared for held in batch])
+            return self._finish(batch)
         except Exception as error:
             if len(batch) == 1:
-                self._settle(batch[0].request, batch[0].position, _without_frames(error))
-            else:
-                for held in batch:
-                    self._finish_batch([held])
-        else:
-            for held, answer in zip(batch, answers, strict=True):
-                self._settle(held.request, held.position, answer)
+                return [_without_frames(error)]
+        return [outcome for prepared in batch for outcome in self._outcomes([prepared])]
 
     def _settle(self, request: _Request[Item, Answer], position: int, outcome: Answer | Exception) -> None:
         with self._changed:

@@ -10,22 +10,23 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
-import numpy as np
 from loky import cpu_count
 
 from alexserve.engine.batching import Batcher
 from alexserve.engine.loading import LoadedModel
-from alexserve.engine.questions import Answer, HeadWork, Question, Seen
+from alexserve.engine.masks import Passes
+from alexserve.engine.questions import Answer, Question, Seen
 from alexserve.engine.results import Failure, result_or_failure
-from alexserve.engine.runner import ROWS_A_PASS
+from alexserve.engine.runner import Prepared
 from alexserve.engine.runtime import choose_device
 from alexserve.model.decoding import Decoded, Decoder, ImageSource
 from alexserve.model.errors import AlexserveError, InferenceFailed, UnknownModel
+from alexserve.model.geometry import Box
 from alexserve.model.options import MAX_MEGAPIXELS, DeviceChoice, PrecisionChoice
 
 log = logging.getLogger(__name__)
 
-_LARGEST_BATCH: Final = 16
+_BATCHES_ON_A_GPU: Final = 2  # one runs while the other's answers are made
 
 
 class NamedImage(NamedTuple):
@@ -45,11 +46,13 @@ class _Job(NamedTuple):
 
 
 class _Ready(NamedTuple):
-    model: LoadedModel
-    work: HeadWork[Any]
+    question: Question[Any]
+    filename: str | None
+    square: Box
+    prepared: Prepared
 
     def share_of_a_batch(self) -> float:
-        return max(1 / _LARGEST_BATCH, len(self.work.rows) * (1 + self.work.samples) / ROWS_A_PASS)
+        return self.question.model.runner.share_of_a_batch(self.question.passes)
 
 
 class Observer:
@@ -63,7 +66,7 @@ class Observer:
 
 
 class Engine:
-    """Each worker decodes a picture and runs its convolutions. The dense head, bound by memory, runs on batches."""
+    """Each worker decodes a picture and takes its runner's first step. The second step runs on batches."""
 
     def __init__(
         self,
@@ -75,12 +78,15 @@ class Engine:
     ) -> None:
         """`folders` gives the models by name, the default one first."""
         self.device, self.device_reason = choose_device(device)
-        self.models = {name: LoadedModel(name, folder, self.device, precision) for name, folder in folders.items()}
         self.threads = threads or int(cpu_count())  # loky heeds a container's quota, which os.cpu_count does not
+        self.models = {
+            name: LoadedModel(name, folder, self.device, precision, self.threads) for name, folder in folders.items()
+        }
         self.observer = Observer()
         self.decoder = Decoder(max_megapixels)
         self._suspects: set[LoadedModel] = set()
-        self._batcher = Batcher(self._extract, self._classify, _Ready.share_of_a_batch, self.threads)
+        at_once = _BATCHES_ON_A_GPU if self.device == "cuda" else None
+        self._batcher = Batcher(self._extract, self._classify, _Ready.share_of_a_batch, self.threads, at_once)
 
     def model(self, name: str | None = None) -> LoadedModel:
         if not name:
@@ -104,7 +110,7 @@ class Engine:
         try:
             for image in images:
                 pending.append((image.filename, self.submit(question, [image])))
-                if len(pending) >= 2 * _LARGEST_BATCH * self.threads:
+                if len(pending) >= 2 * question.model.runner.largest_batch * self.threads:
                     yield oldest()
             while pending:
                 yield oldest()
@@ -136,23 +142,22 @@ class Engine:
         with self._stage("decode", model):
             picture, square = source if isinstance(source, Decoded) else self.decoder.locate(source)
         with self._stage("convolutions", model):
-            features = model.runner.features(picture, question.crops)
-        return _Ready(model, question.work_for(Seen(filename, square, features)))
+            prepared = model.runner.prepare(picture, question.crops, self._batcher.has_one_item)
+        return _Ready(question, filename, square, prepared)
 
     def _classify(self, batch: list[_Ready]) -> list[Any]:
-        """Work of the same model and shape goes through the head together."""
-        alike: dict[tuple[LoadedModel, int, int], dict[int, HeadWork[Any]]] = {}
-        for position, (model, work) in enumerate(batch):
-            alike.setdefault((model, len(work.rows), work.samples), {})[position] = work
+        """Work of the same model and shape runs together."""
+        alike: dict[tuple[LoadedModel, Passes], dict[int, _Ready]] = {}
+        for position, ready in enumerate(batch):
+            alike.setdefault((ready.question.model, ready.question.passes), {})[position] = ready
         answers: dict[int, Any] = {}
-        for (model, _, samples), group in alike.items():
-            rows, seeds = np.array([work.rows for work in group.values()]), [work.seed for work in group.values()]
+        for (model, passes), group in alike.items():
+            prepared, seeds = zip(*((each.prepared, each.question.seed) for each in group.values()), strict=True)
             with self._stage("head", model):
-                logits = model.runner.logits(rows, samples, seeds)
+                outputs = model.runner.finish(prepared, passes, seeds, self._batcher.has_one_item)
             self.observer.batch_ran(len(group))
-            answers |= {
-                position: work.conclude(own) for (position, work), own in zip(group.items(), logits, strict=True)
-            }
+            for (position, ready), output in zip(group.items(), outputs, strict=True):
+                answers[position] = ready.question.answer(Seen(ready.filename, ready.square, *output))
         return [answers[position] for position in range(len(batch))]
 
     @contextmanager

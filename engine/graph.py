@@ -15,23 +15,24 @@ Weights = Mapping[str, Floats]
 Operand = str | np.ndarray | np.generic
 """The name of a value in the graph, or a constant."""
 
+Shape = Sequence[int | str | None]
+
 _OPSET: Final = 18
 _IR_VERSION: Final = 8
 
 
 class Graph:
-    """A graph with one output. Nodes go straight into the model, as each copy of it can be hundreds of megabytes."""
+    """Nodes go straight into the model, as each copy of it can be hundreds of megabytes."""
 
-    def __init__(self, name: str, dtype: DTypeLike, shape: Sequence[int | str]) -> None:
+    def __init__(self, name: str, dtype: DTypeLike, shape: Shape) -> None:
         self._model = onnx.ModelProto(ir_version=_IR_VERSION, producer_name="alexserve")
         self._model.opset_import.append(helper.make_opsetid("", _OPSET))
         self._graph = self._model.graph
         self._graph.name = "alexnet"
         self.input = self.add_input(name, dtype, shape)
 
-    def add_input(self, name: str, dtype: DTypeLike, shape: Sequence[int | str]) -> str:
-        element_type = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-        self._graph.input.append(helper.make_tensor_value_info(name, element_type, shape))
+    def add_input(self, name: str, dtype: DTypeLike, shape: Shape) -> str:
+        self._graph.input.append(helper.make_tensor_value_info(name, _element_type(dtype), shape))
         return name
 
     def constant(self, value: np.ndarray | np.generic, name: str | None = None) -> str:
@@ -46,12 +47,21 @@ class Graph:
         self._graph.node.append(helper.make_node(operator, inputs, [result], result, None, None, None, **attributes))
         return result
 
-    def finish(self, name: str, shape: Sequence[int | str]) -> bytes:
-        """The serialised model, whose float output `name` is the last node's result."""
-        self._graph.node[-1].output[0] = name
-        self._graph.output.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape))
+    def cast(self, value: str, dtype: DTypeLike) -> str:
+        return self("Cast", value, to=_element_type(dtype))
+
+    def add_output(self, name: str, value: str, shape: Shape, dtype: DTypeLike = np.float32) -> None:
+        """`value` must feed no other node."""
+        next(node for node in self._graph.node if node.name == value).output[0] = name
+        self._graph.output.append(helper.make_tensor_value_info(name, _element_type(dtype), shape))
+
+    def finish(self) -> bytes:
         serialised: bytes = self._model.SerializeToString()
         return serialised
+
+
+def _element_type(dtype: DTypeLike) -> int:
+    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
 def integers(*values: int) -> NDArray[np.int64]:

@@ -8,18 +8,14 @@ from alexserve.engine.graph import Floats
 from alexserve.model.architecture import FINAL_MAP_SIZE
 from alexserve.model.geometry import PICTURE_SIZE, Box
 
-_CELLS: Final = FINAL_MAP_SIZE**2
 _CELL_STRIDE: Final = 32  # in pixels: the product of the network's strides
-_MASKS: Final = 1 - np.eye(1 + _CELLS, _CELLS, k=-1, dtype=np.float32)
-
-
-def with_each_cell_blanked(features: Floats) -> Floats:
-    """The centre crop's [1, F] -> [37, F]: untouched, and then without each cell."""
-    return (features.reshape(-1, _CELLS) * _MASKS[:, None]).reshape(len(_MASKS), -1)
 
 
 def heatmap(logits: Floats, label: int) -> list[list[float]]:
-    """How far each blank lowers the label's log odds, scaled so that the largest fall is 1."""
+    """How far each blank lowers the label's log odds, scaled so that the largest fall is 1.
+
+    `logits` is [1 + cells, classes]: untouched, and then without each cell.
+    """
     log_odds = logits[:, label] - np.logaddexp.reduce(np.delete(logits, label, axis=1), axis=1)
     fall = np.maximum(log_odds[0] - log_odds[1:], 0).astype(float)
     rows: list[list[float]] = (fall / (fall.max() or 1)).round(4).reshape(FINAL_MAP_SIZE, -1).tolist()

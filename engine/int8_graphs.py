@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from typing import Final
 
 import numpy as np
-from onnx import TensorProto
 
+from alexserve.engine.float_graphs import end_trunk
 from alexserve.engine.graph import Floats, Graph, Weights, integers
+from alexserve.engine.head import Mask
 from alexserve.engine.quantising import TINY, quantise_dense, quantise_kernels
 from alexserve.engine.windows import Layout, Rows
 from alexserve.model.architecture import (
@@ -29,8 +30,8 @@ _ZERO: Final = np.uint8(0)
 def trunk(
     architecture: Architecture, preprocessing: Preprocessing, weights: Weights, ranges: Mapping[str, float], crops: int
 ) -> bytes:
-    """One uint8 picture -> features [crops, F]."""
-    graph = Graph("picture", np.uint8, [PICTURE_SIZE, PICTURE_SIZE, 3])
+    """One uint8 picture -> what `end_trunk` says."""
+    graph = Graph("pictures", np.uint8, [1, PICTURE_SIZE, PICTURE_SIZE, 3])
     table = _Table(graph, crops)
     for stage in architecture.stages:
         weight, bias = weights[f"{stage.name}.weight"], weights[f"{stage.name}.bias"]
@@ -42,16 +43,18 @@ def trunk(
             table.normalise(ranges[stage.lrn_name])
         if stage.pool:
             table.pool(architecture.pool_size)
-    table.spread_over_crops()
-    return graph.finish("features", [crops, architecture.feature_count])
+    return end_trunk(graph, table.maps(), architecture, (1, crops), table.to_float)
 
 
-def dense(graph: Graph, x: str, layer: str, weights: Weights) -> str:
+def dense(graph: Graph, x: str, layer: str, weights: Weights, mask: Mask | None) -> str:
     """Each row is scaled by its own maximum. So no range can clip it, and no row affects another's answer."""
     weight, weight_scale = quantise_dense(weights[f"{layer}.weight"])
     row_scale = graph("Div", graph("Max", graph("ReduceMax", x, integers(-1)), TINY), np.float32(255))
     x = graph("QuantizeLinear", graph("Div", x, row_scale), np.float32(1), _ZERO)
-    x = graph("Cast", graph("MatMulInteger", x, weight.T), to=TensorProto.FLOAT)
+    if mask:  # after quantising, which so runs once for all passes
+        x = graph("Mul", x, mask.kept)
+        row_scale = graph("Mul", row_scale, mask.boost) if mask.boost else row_scale
+    x = graph.cast(graph("MatMulInteger", x, weight.T), np.float32)
     return graph("Add", graph("Mul", graph("Mul", x, row_scale), weight_scale), weights[f"{layer}.bias"])
 
 
@@ -64,7 +67,7 @@ class _Table:
 
     def __init__(self, graph: Graph, crops: int) -> None:
         self._graph = graph
-        self._values = graph("Transpose", graph("Unsqueeze", graph.input, integers(0)), perm=_CHANNELS_FIRST)
+        self._values = graph("Transpose", graph.input, perm=_CHANNELS_FIRST)
         self._layout = Layout.of_pixels(crops)
         self._channels = 3
         self._scale = np.float32(1)
@@ -121,10 +124,12 @@ class _Table:
         self._gather(size, POOL_STRIDE, padding=0)
         self._values = self._graph("MaxPool", self._values, kernel_shape=[1, size**2])
 
-    def spread_over_crops(self) -> None:
-        """End with each crop's float features, in the order that PyTorch flattens them."""
-        maps = self._look_up(self._rows(), self._layout.rows)
-        self._graph("DequantizeLinear", self._graph("Flatten", maps), self._scale)
+    def maps(self) -> str:
+        """Each crop's own, [crops, channels, height, width]."""
+        return self._look_up(self._rows(), self._layout.rows)
+
+    def to_float(self, value: str) -> str:
+        return self._graph("DequantizeLinear", value, self._scale)
 
     def _gather(self, size: int, stride: int, padding: int, padding_value: Floats | int = 0) -> None:
         """Lay each distinct window out as one line of an image, [1, channels, windows, size * size]."""

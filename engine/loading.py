@@ -3,45 +3,58 @@
 from pathlib import Path
 from typing import get_args
 
-import numpy as np
-
-from alexserve.engine.graph import weights_in
-from alexserve.engine.head import class_count
-from alexserve.engine.runner import Runner
+from alexserve.engine.cpu_runner import CpuRunner, Graphs, cpu_graphs
+from alexserve.engine.gpu_runner import GpuRunner
+from alexserve.engine.graph import Weights, weights_in
+from alexserve.engine.graph_cache import cached_graphs
+from alexserve.engine.masks import Passes
+from alexserve.engine.runner import GREY, Runner
 from alexserve.engine.runtime import Device
 from alexserve.engine.trust import Trust
 from alexserve.model.errors import UnusableModel, one_line
-from alexserve.model.geometry import PICTURE_SIZE
-from alexserve.model.manifest import read_model_folder
+from alexserve.model.manifest import ONNX_FILE, read_manifest
 from alexserve.model.options import CropCount, PrecisionChoice
 
 
 class LoadedModel:
-    def __init__(self, name: str, folder: Path, device: Device, precision: PrecisionChoice) -> None:
+    def __init__(self, name: str, folder: Path, device: Device, precision: PrecisionChoice, threads: int = 1) -> None:
         self.name = name
         self.folder = folder
         self.device = device
-        self.manifest, onnx_model = read_model_folder(folder)
-        manifest, labels = self.manifest, self.manifest.labels
-        int8 = manifest.int8 if device == "cpu" and precision == "auto" else None
+        self.manifest = read_manifest(folder)
         try:
-            weights = weights_in(onnx_model)
-            del onnx_model
-            if (outputs := class_count(weights)) != len(labels):
-                raise ValueError(f"it has {len(labels)} labels for {outputs} outputs")
-            ranges = int8.ranges if int8 and int8.check.passed else None
-            self.runner = Runner(manifest.architecture, manifest.preprocessing, weights, device, ranges)
+            self.runner = self._runner(precision == "auto", threads)
             self.try_out()
         except Exception as error:  # a manifest that is at odds with the weights can fail anywhere in numpy or ONNX
             raise UnusableModel(f"the model in {folder} does not run: {one_line(error)}") from error
         self.trust: dict[CropCount, Trust] = {}
         """Empty for a model that was not calibrated."""
-        if calibration := manifest.calibration:
-            fits = (fit for fit in calibration.fits if fit.precision == self.runner.precision)
-            self.trust = {fit.crops: Trust(calibration, fit) for fit in fits}
+        if calibration := self.manifest.calibration:
+            # fp16's answers are too near to fp32's to need a fit of their own.
+            fitted = "int8" if self.runner.precision == "int8" else "fp32"
+            self.trust = {fit.crops: Trust(calibration, fit) for fit in calibration.fits if fit.precision == fitted}
 
     def try_out(self) -> None:
         """Run every graph, which also warms it. Raises `InferenceFailed`."""
-        grey = np.full((PICTURE_SIZE, PICTURE_SIZE, 3), 128, np.uint8)
         for crops in get_args(CropCount):
-            self.runner.logits(self.runner.features(grey, crops)[None])
+            for alone in (False, True):
+                [output] = self.runner.finish([self.runner.prepare(GREY, crops, alone)], Passes(crops), alone=alone)
+        if (outputs := output.logits.shape[-1]) != len(self.manifest.labels):
+            raise ValueError(f"it has {len(self.manifest.labels)} labels for {outputs} outputs")
+
+    def _runner(self, may_reduce: bool, threads: int) -> Runner:
+        manifest, architecture = self.manifest, self.manifest.architecture
+        if self.device == "cuda":
+            in_fp16 = may_reduce and manifest.fp16 and manifest.fp16.passed
+            return GpuRunner(architecture, manifest.preprocessing, self._weights(), "fp16" if in_fp16 else "fp32")
+        ranges = manifest.int8.ranges if may_reduce and manifest.int8 and manifest.int8.check.passed else None
+
+        def derive() -> Graphs:
+            return cpu_graphs(architecture, manifest.preprocessing, self._weights(), ranges)
+
+        if ranges:
+            return CpuRunner(architecture, "int8", cached_graphs(manifest, derive), threads)
+        return CpuRunner(architecture, "fp32", derive(), threads)
+
+    def _weights(self) -> Weights:
+        return weights_in((self.folder / ONNX_FILE).read_bytes())

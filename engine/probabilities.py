@@ -14,8 +14,11 @@ def mean_of_crops(logits: Floats, temperature: float = 1) -> Floats:
     return probabilities
 
 
-def likeliest_first(probabilities: Floats) -> list[int]:
-    classes: list[int] = np.argsort(-probabilities, kind="stable").tolist()
+def likeliest_first(probabilities: Floats, count: int) -> list[int]:
+    """Of equals, the lower index comes first. Only the contenders are sorted."""
+    place = max(0, len(probabilities) - count)
+    contenders = np.flatnonzero(probabilities >= np.partition(probabilities, place)[place])
+    classes: list[int] = contenders[np.argsort(-probabilities[contenders], kind="stable")[:count]].tolist()
     return classes
 
 

@@ -1,14 +1,14 @@
-"""What can be asked about a picture. Each kind says which rows the head must run, and makes its answer from them."""
+"""What can be asked about a picture. Each kind says which passes the head must run, and makes its answer from them."""
 
 import secrets
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Generic, Literal, NamedTuple, TypeVar, get_args
 
 from alexserve.engine.graph import Floats
-from alexserve.engine.heatmap import heatmap, heatmap_box, with_each_cell_blanked
+from alexserve.engine.heatmap import heatmap, heatmap_box
 from alexserve.engine.loading import LoadedModel
+from alexserve.engine.masks import Passes
 from alexserve.engine.probabilities import doubt_in, likeliest_first, mean_of_crops
 from alexserve.engine.results import ExplainedResult, Prediction, Result, UncertainPrediction, UncertainResult
 from alexserve.engine.trust import UNFAMILIAR_ABOVE, Trust
@@ -24,19 +24,13 @@ def seed_or_fresh(seed: int | None) -> int:
 
 
 class Seen(NamedTuple):
-    """A picture after the convolutions."""
+    """A picture, and what the network made of it."""
 
     filename: str | None
     square: Box
-    features: Floats
-
-
-class HeadWork(NamedTuple, Generic[Answer]):
-    rows: Floats
-    conclude: Callable[[Floats], Answer]
-    """Given logits [1 + samples, rows, classes]."""
-    samples: int = 0
-    seed: int = 0
+    logits: Floats
+    """[passes, crops, classes]"""
+    peaks: Floats
 
 
 @dataclass(frozen=True)
@@ -45,6 +39,8 @@ class Question(Generic[Answer]):
     crops: CropCount
     top_k: int = TOP_K
     coverage: float = COVERAGE
+    seed: int = field(default=0, kw_only=True)
+    """Of any dropout masks."""
 
     def __post_init__(self) -> None:
         if self.crops not in get_args(CropCount):
@@ -56,7 +52,11 @@ class Question(Generic[Answer]):
         if self._trust:
             self._trust.threshold(self.coverage)  # refuses a coverage that the held-out pictures cannot vouch for
 
-    def work_for(self, seen: Seen) -> HeadWork[Answer]:
+    @property
+    def passes(self) -> Passes:
+        return Passes(self.crops)
+
+    def answer(self, seen: Seen) -> Answer:
         raise NotImplementedError
 
     @property
@@ -66,44 +66,42 @@ class Question(Generic[Answer]):
     def _probabilities(self, logits: Floats) -> Floats:
         return mean_of_crops(logits, self._trust.fit.temperature if self._trust else 1)
 
-    def _predictions(self, probabilities: Floats, ranking: list[int]) -> list[Prediction]:
-        labels, best = self.model.manifest.labels, ranking[: self.top_k]
-        return [Prediction(index=index, label=labels[index], probability=float(probabilities[index])) for index in best]
+    def _predictions(self, probabilities: Floats) -> list[Prediction]:
+        return [Prediction(index=i, label=label, probability=p) for i, label, p in self.likeliest(probabilities)]
 
-    def result(self, seen: Seen, logits: Floats) -> Result:
-        """The ordinary answer, from each crop's logits."""
+    def result(self, seen: Seen) -> Result:
+        """The ordinary answer. `seen` may have more crops than were asked for."""
+        logits = seen.logits[0, : self.crops]
         probabilities = self._probabilities(logits)
-        ranking = likeliest_first(probabilities)
-        result = Result(filename=seen.filename, predictions=self._predictions(probabilities, ranking))
+        result = Result(filename=seen.filename, predictions=self._predictions(probabilities))
         if trust := self._trust:
-            members = ranking[: trust.set_size(probabilities, self.coverage)]
+            members = likeliest_first(probabilities, trust.set_size(probabilities, self.coverage))
             result.prediction_set = [self.model.manifest.labels[index] for index in members]
-            result.novelty = trust.novelty(seen.features, logits)
+            result.novelty = trust.novelty(seen.peaks[: self.crops], logits)
             result.unfamiliar = result.novelty > UNFAMILIAR_ABOVE
         return result
 
+    def likeliest(self, probabilities: Floats) -> list[tuple[int, str, float]]:
+        """The index, label and probability of the `top_k` likeliest."""
+        labels, best = self.model.manifest.labels, likeliest_first(probabilities, self.top_k)
+        return [(index, labels[index], float(probabilities[index])) for index in best]
+
 
 class Predict(Question[Result]):
-    def work_for(self, seen: Seen) -> HeadWork[Result]:
-        return HeadWork(seen.features, lambda logits: self.result(seen, logits[0]))
+    def answer(self, seen: Seen) -> Result:
+        return self.result(seen)
 
 
 class Probabilities(Question[Floats]):
     """Every class's probability as one array, which costs no object for each class."""
 
-    def work_for(self, seen: Seen) -> HeadWork[Floats]:
-        return HeadWork(seen.features, lambda logits: self._probabilities(logits[0]))
-
-    def likeliest(self, probabilities: Floats) -> list[tuple[int, str, float]]:
-        """The index, label and probability of the `top_k` likeliest."""
-        labels, best = self.model.manifest.labels, likeliest_first(probabilities)[: self.top_k]
-        return [(index, labels[index], float(probabilities[index])) for index in best]
+    def answer(self, seen: Seen) -> Floats:
+        return self._probabilities(seen.logits[0])
 
 
 @dataclass(frozen=True)
 class Uncertainty(Question[UncertainResult]):
     samples: int = SAMPLES
-    seed: int = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -114,18 +112,19 @@ class Uncertainty(Question[UncertainResult]):
         if self.seed < 0:
             raise InvalidRequest("seed must not be negative")
 
-    def work_for(self, seen: Seen) -> HeadWork[UncertainResult]:
-        def conclude(logits: Floats) -> UncertainResult:
-            # The prediction set and the novelty come from the ordinary pass, which is what was calibrated.
-            ordinary, samples = self.result(seen, logits[0]), self._probabilities(logits[1:])
-            mean = samples.mean(axis=0)
-            ordinary.predictions = [
-                UncertainPrediction(**vars(guess), std=float(samples[:, guess.index].std()))
-                for guess in self._predictions(mean, likeliest_first(mean))
-            ]
-            return UncertainResult(**vars(ordinary), **doubt_in(samples)._asdict(), seed=self.seed)
+    @property
+    def passes(self) -> Passes:
+        return Passes(self.crops, self.samples)
 
-        return HeadWork(seen.features, conclude, self.samples, self.seed)
+    def answer(self, seen: Seen) -> UncertainResult:
+        # The prediction set and the novelty come from the ordinary pass, which is what was calibrated.
+        ordinary, samples = self.result(seen), self._probabilities(seen.logits[1:])
+        guesses = self._predictions(samples.mean(axis=0))
+        spreads = samples[:, [guess.index for guess in guesses]].std(axis=0).tolist()
+        ordinary.predictions = [
+            UncertainPrediction(**vars(guess), std=std) for guess, std in zip(guesses, spreads, strict=True)
+        ]
+        return UncertainResult(**vars(ordinary), **doubt_in(samples)._asdict(), seed=self.seed)
 
 
 @dataclass(frozen=True)
@@ -141,11 +140,12 @@ class Explain(Question[ExplainedResult]):
             nearest = get_close_matches(self.label[:100], labels, cutoff=0)
             raise InvalidRequest(f"{self.model.name} has no label {self.label!r}: the nearest are {nearest}")
 
-    def work_for(self, seen: Seen) -> HeadWork[ExplainedResult]:
-        def conclude(logits: Floats) -> ExplainedResult:
-            result, labels = self.result(seen, logits[0, :1]), self.model.manifest.labels
-            index = result.predictions[0].index if self.label is None else labels.index(self.label)
-            heat, box = heatmap(logits[0], index), heatmap_box(seen.square)
-            return ExplainedResult(**vars(result), explained=labels[index], heatmap=heat, box=box)
+    @property
+    def passes(self) -> Passes:
+        return Passes(self.crops, blanks=True)
 
-        return HeadWork(with_each_cell_blanked(seen.features), conclude)
+    def answer(self, seen: Seen) -> ExplainedResult:
+        result, labels = self.result(seen), self.model.manifest.labels
+        index = result.predictions[0].index if self.label is None else labels.index(self.label)
+        heat, box = heatmap(seen.logits[:, 0], index), heatmap_box(seen.square)
+        return ExplainedResult(**vars(result), explained=labels[index], heatmap=heat, box=box)

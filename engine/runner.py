@@ -1,82 +1,63 @@
-"""One network on one device at one precision: a trunk that runs a picture at a time, and a head that runs batches."""
+"""One network on one device at one precision, in two steps: one for each picture, and one for a batch."""
 
-import math
-from collections.abc import Mapping, Sequence
-from functools import partial
-from typing import Final, get_args
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from alexserve.engine import float_graphs, int8_graphs
-from alexserve.engine.graph import Floats, Weights
-from alexserve.engine.head import head
-from alexserve.engine.runtime import Device, Session, int8_saturates
+from alexserve.engine.graph import Floats
+from alexserve.engine.masks import Passes, masks
+from alexserve.engine.runtime import Operand, Session
 from alexserve.model.architecture import Architecture
 from alexserve.model.errors import InferenceFailed
-from alexserve.model.geometry import Picture
-from alexserve.model.manifest import Preprocessing
+from alexserve.model.geometry import PICTURE_SIZE, Picture
 from alexserve.model.options import CropCount, Precision
 
-ROWS_A_PASS: Final = 256
-"""Enough for the arithmetic to outweigh reading the head's weights."""
+Prepared = Sequence[np.ndarray]
 
 
-class Runner:
-    def __init__(
-        self,
-        architecture: Architecture,
-        preprocessing: Preprocessing,
-        weights: Weights,
-        device: Device,
-        int8_ranges: Mapping[str, float] | None = None,
-    ) -> None:
-        """It runs in int8 if given ranges."""
-        if int8_ranges is None:
-            trunk = partial(float_graphs.trunk, architecture, preprocessing, weights)
-            dense = float_graphs.dense
-        else:
-            trunk = partial(int8_graphs.trunk, architecture, preprocessing, weights, int8_ranges)
-            dense = int8_graphs.dense
-        self.precision: Precision = "fp32" if int8_ranges is None else "int8"
-        guard_int8 = self.precision == "int8" and int8_saturates()
-        self._trunks = {crops: Session(trunk(crops), device, guard_int8) for crops in get_args(CropCount)}
-        self._head = Session(head(architecture, weights, dense), device, guard_int8)
-        self._keep_rate = 1 - architecture.dropout
-        self._mask_widths = list(architecture.dropped_inputs.values())
+class Output(NamedTuple):
+    logits: Floats
+    """[passes, crops, classes]"""
+    peaks: Floats
+    """[crops, channels]: the largest value in each channel of the last feature map."""
 
-    def features(self, picture: Picture, crops: CropCount) -> Floats:
-        """[crops, F]"""
-        return self._trunks[crops](picture)
 
-    def logits(self, features: Floats, samples: int = 0, seeds: Sequence[int] = ()) -> Floats:
-        """[pictures, rows, F] -> [pictures, 1 + samples, rows, classes]: the ordinary pass, then the dropout samples.
+class Runner(ABC):
+    """`alone` says that nothing else is running, so the step may take every core."""
 
-        A sample is one thinned network, so its masks are the same for all of a picture's rows. They depend only on
-        the picture's seed.
-        """
-        generators = [np.random.PCG64(seed) for seed in seeds] if samples else []
-        step = max(1, ROWS_A_PASS // (features.shape[0] * features.shape[1]))
-        passes = [
-            self._head(features[:, None], *self._masks(generators, first, min(step, 1 + samples - first)))
-            for first in range(0, 1 + samples, step)
-        ]
-        logits = np.concatenate(passes, axis=1)
+    largest_batch: ClassVar[int]
+    rows_at_once: ClassVar[int]
+    """Enough for the arithmetic to outweigh reading the head's weights."""
+
+    def __init__(self, architecture: Architecture, precision: Precision) -> None:
+        self.architecture, self.precision = architecture, precision
+
+    @abstractmethod
+    def prepare(self, picture: Picture, crops: CropCount, alone: bool = False) -> Prepared: ...
+
+    @abstractmethod
+    def finish(
+        self, batch: Sequence[Prepared], passes: Passes, seeds: Sequence[int] = (), alone: bool = False
+    ) -> list[Output]: ...
+
+    def run(self, pictures: Sequence[Picture], passes: Passes, seeds: Sequence[int] = ()) -> list[Output]:
+        """Both steps, for up to `largest_batch` pictures."""
+        return self.finish([self.prepare(picture, passes.crops) for picture in pictures], passes, seeds)
+
+    def share_of_a_batch(self, passes: Passes) -> float:
+        return max(1 / self.largest_batch, passes.crops * passes.number / self.rows_at_once)
+
+    def _through(
+        self, head: Session, features: Operand, peaks: Floats, passes: Passes, seeds: Sequence[int]
+    ) -> list[Output]:
+        most = max(1, self.rows_at_once // (len(peaks) * passes.crops))
+        parts = [head(features, *inputs)[0] for inputs in masks(self.architecture, passes, seeds, most)]
+        logits = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
         if not np.isfinite(logits).all():
             raise InferenceFailed("the network's output is not finite")
-        return logits
+        return list(map(Output, logits, peaks))
 
-    def _masks(self, generators: Sequence[np.random.PCG64], first: int, count: int) -> list[Floats]:
-        """As PyTorch drops out: what is kept is scaled up, so that the expected value stays the same."""
-        if not generators:
-            return [np.ones((1, 1, 1, width), np.float32) for width in self._mask_widths]
-        first_width, width = self._mask_widths[0], sum(self._mask_widths)
-        # Each sample takes whole 64-bit words, so its draws do not depend on how the samples are cut into passes.
-        words = np.array([generator.random_raw((count, 1, math.ceil(width / 4))) for generator in generators])
-        kept = words.view(np.uint16) < round(self._keep_rate * 2**16)
-        masks = [
-            part * np.float32(1 / self._keep_rate) for part in (kept[..., :first_width], kept[..., first_width:width])
-        ]
-        if first == 0:
-            for mask in masks:
-                mask[:, 0] = 1
-        return masks
+
+GREY: Picture = np.full((PICTURE_SIZE, PICTURE_SIZE, 3), 128, np.uint8)

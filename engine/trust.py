@@ -7,7 +7,6 @@ from typing import Final
 import numpy as np
 
 from alexserve.engine.graph import Floats
-from alexserve.model.architecture import FINAL_MAP_SIZE
 from alexserve.model.calibration import Calibration, Fit
 from alexserve.model.errors import InvalidRequest
 
@@ -36,9 +35,9 @@ class Trust:
         """How many of the likeliest labels make the prediction set. Never none, which can only raise the coverage."""
         return max(1, int((probabilities >= self.threshold(coverage)).sum()))
 
-    def novelty(self, features: Floats, logits: Floats) -> float:
+    def novelty(self, peaks: Floats, logits: Floats) -> float:
         """The share of held-out pictures that look more familiar than this one."""
-        score = strangeness(embedding(features), logits, self._known)
+        score = strangeness(embedding(peaks), logits, self._known)
         return int(np.searchsorted(self.fit.strangeness, score)) / len(self.fit.strangeness)
 
 
@@ -58,10 +57,10 @@ def _misses_allowed(count: int, coverage: float) -> int:
     return max(0, int(np.searchsorted(binomial.cumsum(), _RISK, side="right")) - 1)
 
 
-def embedding(features: Floats) -> Floats:
+def embedding(peaks: Floats) -> Floats:
     """What is in a picture, wherever it is: each channel's peak, averaged over the crops, at unit length."""
-    peaks = features.reshape(len(features), -1, FINAL_MAP_SIZE**2).max(axis=2).mean(axis=0)
-    unit: Floats = peaks / max(np.linalg.norm(peaks), 1e-20)
+    mean = peaks.mean(axis=0)
+    unit: Floats = mean / max(np.linalg.norm(mean), 1e-20)
     return unit
 
 

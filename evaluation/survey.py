@@ -8,9 +8,8 @@ from typing import NamedTuple, get_args
 from tqdm import tqdm
 
 from alexserve.engine.core import Engine, NamedImage
-from alexserve.engine.graph import Floats
 from alexserve.engine.loading import LoadedModel
-from alexserve.engine.questions import HeadWork, Question, Seen
+from alexserve.engine.questions import Question, Seen
 from alexserve.engine.results import Failure, Result
 from alexserve.model.errors import UnusableData
 from alexserve.model.folders import find_held_out
@@ -49,16 +48,8 @@ class Survey:
 class _BothCropCounts(Question[dict[CropCount, Result]]):
     """The centre is the first of the ten crops, so one pass gives both answers."""
 
-    def work_for(self, seen: Seen) -> HeadWork[dict[CropCount, Result]]:
-        def conclude(logits: Floats) -> dict[CropCount, Result]:
-            return {
-                crops: replace(self, crops=crops).result(
-                    seen._replace(features=seen.features[:crops]), logits[0, :crops]
-                )
-                for crops in get_args(CropCount)
-            }
-
-        return HeadWork(seen.features, conclude)
+    def answer(self, seen: Seen) -> dict[CropCount, Result]:
+        return {crops: replace(self, crops=crops).result(seen) for crops in get_args(CropCount)}
 
 
 def survey(engine: Engine, data: Path, coverage: float) -> Survey:

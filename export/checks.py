@@ -25,7 +25,7 @@ def require_parity(onnx_model: bytes, network: AlexNet, crops: Tensor) -> None:
     expected = network(crops).numpy()
     if not np.isfinite(expected).all():
         raise UnusableModel("the weights give NaN or infinite outputs: did their training diverge?")
-    difference = np.abs(Session(onnx_model, "cpu")(crops.contiguous().numpy()) - expected).max()
+    difference = np.abs(Session(onnx_model, "cpu")(crops.contiguous().numpy())[0] - expected).max()
     if not difference <= _LOGIT_TOLERANCE * max(1, np.abs(expected).max()):
         raise UnusableModel(f"the ONNX model's logits differ from PyTorch's by {difference:.2g}")
 

@@ -3,14 +3,17 @@
 import logging
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Final, NamedTuple, TypeVar
+from functools import partial
+from itertools import chain
+from typing import Final, NamedTuple, TypeVar, get_args
 
 import numpy as np
 from loky import cpu_count
 from tqdm import tqdm
 
 from alexserve.engine.graph import Floats
-from alexserve.engine.runner import Runner
+from alexserve.engine.masks import Passes
+from alexserve.engine.runner import Output, Runner
 from alexserve.engine.trust import embedding
 from alexserve.model.checkpoint import Checkpoint
 from alexserve.model.dataset import Dataset, fingerprint
@@ -23,6 +26,7 @@ T = TypeVar("T")
 
 MOST_PICTURES: Final = 1000
 NO_CLASS: Final = -1
+_BATCH_SIZE: Final = 4
 
 
 class HeldOut(NamedTuple):
@@ -36,6 +40,11 @@ class Outputs(NamedTuple):
     logits: Floats
     """[pictures, 10 crops, classes]"""
     embeddings: dict[CropCount, Floats]
+
+    @classmethod
+    def of(cls, precision: Precision, outputs: Sequence[Output]) -> "Outputs":
+        embeddings = {n: np.array([embedding(each.peaks[:n]) for each in outputs]) for n in get_args(CropCount)}
+        return cls(precision, np.array([each.logits[0] for each in outputs]), embeddings)
 
 
 def evenly_spaced(items: Sequence[T], most: int) -> list[T]:
@@ -59,11 +68,8 @@ def truly_held_out(dataset: Dataset, checkpoint: Checkpoint) -> HeldOut | None:
 
 
 def run_over(pictures: Sequence[Picture], runner: Runner) -> Outputs:
-    def run(picture: Picture) -> tuple[Floats, Floats, Floats]:
-        features = runner.features(picture, 10)
-        return runner.logits(features[None])[0, 0], embedding(features), embedding(features[:1])
-
+    batches = [pictures[start : start + _BATCH_SIZE] for start in range(0, len(pictures), _BATCH_SIZE)]
     with ThreadPoolExecutor(cpu_count()) as pool:
-        done = tqdm(pool.map(run, pictures), f"Running in {runner.precision}", len(pictures), leave=False, disable=None)
-        logits, of_ten, of_centre = map(np.array, zip(*done, strict=True))
-    return Outputs(runner.precision, logits, {10: of_ten, 1: of_centre})
+        done = pool.map(partial(runner.run, passes=Passes(10)), batches)
+        shown = tqdm(done, f"Running in {runner.precision}", len(batches), leave=False, disable=None)
+        return Outputs.of(runner.precision, list(chain.from_iterable(shown)))

@@ -5,9 +5,8 @@ import os
 from pathlib import Path
 from typing import Final
 
-from platformdirs import user_cache_path
-
 from alexserve.model.errors import UnusableModel
+from alexserve.model.storage import cache_folder
 
 log = logging.getLogger(__name__)
 
@@ -15,10 +14,6 @@ NAME: Final = "imagenet"
 FILE: Final = "alexnet-owt-7be5be79.pth"
 URL: Final = f"https://download.pytorch.org/models/{FILE}"
 SHA256: Final = "7be5be791159472b1fbf3c69796f7cb30dca7ad8466c2df70058c37116cdee02"
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("ALEXSERVE_CACHE") or user_cache_path("alexserve", appauthor=False))
 
 
 def fetch_weights() -> Path:

@@ -30,7 +30,7 @@ def folded_weights(network: AlexNet) -> Weights:
 
 @torch.no_grad()
 def activation_ranges(network: AlexNet, batches: Iterable[Tensor]) -> dict[str, float]:
-    """The largest value after each convolution's ReLU, and after each local response normalisation."""
+    """The largest value after each convolution's activation, and after each local response normalisation."""
     names = [
         name
         for stage in network.architecture.stages
@@ -41,7 +41,7 @@ def activation_ranges(network: AlexNet, batches: Iterable[Tensor]) -> dict[str, 
         upcoming = iter(names)
         for layer in network.features:
             x = layer(x)
-            if isinstance(layer, nn.ReLU | LocalResponseNorm):
+            if isinstance(layer, nn.ReLU | nn.Tanh | LocalResponseNorm):
                 name = next(upcoming)
                 ranges[name] = max(ranges[name], float(x.max()))
     return ranges

@@ -1,6 +1,5 @@
 """File -> the central 256 x 256 of the picture that a viewer shows. Training, export and serving all use this."""
 
-import math
 import os
 from io import BytesIO
 from pathlib import Path
@@ -9,18 +8,16 @@ from typing import BinaryIO, Final, NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, JpegImagePlugin, UnidentifiedImageError
 
-from alexserve.model.colour import Colours
 from alexserve.model.errors import AlexserveError, TooLarge, UnreadableImage, one_line
 from alexserve.model.formats import FORMATS, HEAD_SIZE, why_unopened
 from alexserve.model.geometry import PICTURE_SIZE, Box, Picture
 from alexserve.model.options import MAX_MEGAPIXELS
 from alexserve.model.pixel_budget import PixelBudget, decoding_cost
+from alexserve.model.resizing import resize
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image
 
 _LONGEST_SIDE: Final = 1_000_000  # Pillow spends memory on each row, however narrow
-_BAND_PIXELS: Final = 1 << 20
-_FILTER: Final = Image.Resampling.BILINEAR
 # libjpeg can decode at 1/2, 1/4 or 1/8 size. Stopping at twice the size wanted leaves the antialiasing to the resize.
 _DRAFT_SIZE: Final = (2 * PICTURE_SIZE, 2 * PICTURE_SIZE)
 
@@ -112,11 +109,11 @@ def _central_square(image: Image.Image, reduction: int = 1, full_size: tuple[int
     orientation = _orientation(image)
     width, height = full_size or image.size
     left, top, right, bottom = (edge / reduction for edge in _central_box(width, height, orientation))
-    square = _resize(image, (left, top, right, bottom))
+    picture = resize(image, (left, top, right, bottom))
     if orientation.upright is not None:
-        square = square.transpose(orientation.upright)
+        picture = np.asarray(Image.fromarray(picture).transpose(orientation.upright))
     upright_size = (height, width) if orientation.swaps_axes else (width, height)
-    return Decoded(np.asarray(square), _central_box(*upright_size, _Orientation()))
+    return Decoded(picture, _central_box(*upright_size, _Orientation()))
 
 
 def _central_box(width: int, height: int, orientation: _Orientation) -> Box:
@@ -139,22 +136,3 @@ def _central_span(side: int, short_side: int, reverses: bool) -> tuple[float, fl
     if reverses:
         start = scaled_side - PICTURE_SIZE - start
     return side * start / scaled_side, side * (start + PICTURE_SIZE) / scaled_side
-
-
-def _resize(image: Image.Image, box: Box) -> Image.Image:
-    """The box as a 256 x 256 sRGB image. It goes a band of rows at a time, so a huge picture is never copied whole."""
-    left, top, right, bottom = box
-    reach = (right - left) / PICTURE_SIZE + 1  # of the filter, beyond the box
-    x0, y0 = max(0, math.floor(left - reach)), max(0, math.floor(top - reach))
-    x1, y1 = min(image.width, math.ceil(right + reach)), min(image.height, math.ceil(bottom + reach))
-    rows = max(1, _BAND_PIXELS // (x1 - x0))
-    colours = Colours(image)
-    column = None
-    for y in range(y0, y1, rows):
-        band = colours.as_shown(image.crop((x0, y, x1, min(y + rows, y1))))
-        band = band.resize((PICTURE_SIZE, band.height), _FILTER, (left - x0, 0, right - x0, band.height))
-        column = column or Image.new(band.mode, (PICTURE_SIZE, y1 - y0))
-        column.paste(band, (0, y - y0))
-    assert column
-    square = column.resize((PICTURE_SIZE, PICTURE_SIZE), _FILTER, (0, top - y0, PICTURE_SIZE, bottom - y0))
-    return square.convert("RGB")

@@ -56,6 +56,7 @@ class Manifest(_Versioned):
     onnx_sha256: str
     int8: Int8 | None
     """None for tanh, as the int8 graphs take no negative activations."""
+    fp16: PrecisionCheck | None = None
     calibration: Calibration | None
 
 
@@ -63,20 +64,21 @@ def is_model_folder(folder: Path) -> bool:
     return (folder / MANIFEST_FILE).is_file()
 
 
-def read_model_folder(folder: Path) -> tuple[Manifest, bytes]:
-    """The manifest and the ONNX file, checked against each other."""
+def read_manifest(folder: Path) -> Manifest:
+    """It is checked against the ONNX file."""
     try:
         text = (folder / MANIFEST_FILE).read_text(encoding="utf-8-sig", errors="replace")
         require_known_format(_Versioned.model_validate_json(text).format_version, FORMAT_VERSION, folder)
         manifest = Manifest.model_validate_json(text)
-        onnx_model = (folder / ONNX_FILE).read_bytes()
+        with (folder / ONNX_FILE).open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256")
     except OSError as error:
         raise UnusableModel(f"{folder} is not a whole model folder: {error.filename}: {error.strerror}") from error
     except ValidationError as error:
         raise UnusableModel(f"{folder / MANIFEST_FILE} is damaged: {first_fault(error)}") from error
-    if hashlib.sha256(onnx_model).hexdigest() != manifest.onnx_sha256:
+    if digest.hexdigest() != manifest.onnx_sha256:
         raise UnusableModel(f"{folder / ONNX_FILE} is damaged, or is not the file that its manifest describes")
-    return manifest, onnx_model
+    return manifest
 
 
 def require_known_format(version: int, newest_known: int, path: Path) -> None:

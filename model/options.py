@@ -5,7 +5,7 @@ from typing import Final, Literal
 Preset = Literal["compact", "paper", "torchvision"]
 DeviceChoice = Literal["auto", "cuda", "cpu"]
 PrecisionChoice = Literal["auto", "fp32"]
-Precision = Literal["fp32", "int8"]
+Precision = Literal["fp32", "fp16", "int8"]
 CropCount = Literal[10, 1]
 
 TOP_K: Final = 5

@@ -7,9 +7,15 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Final
 
+from platformdirs import user_cache_path
+
 from alexserve.model.errors import InvalidRequest
 
 STAGING_PREFIX: Final = ".partial-"
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("ALEXSERVE_CACHE") or user_cache_path("alexserve", appauthor=False))
 
 
 def require_room(folder: Path, names: Iterable[str]) -> None:
@@ -28,7 +34,7 @@ def write_new_files(folder: Path, files: Mapping[str, bytes]) -> None:
 
 
 def replace_files(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Only for files that this run wrote."""
+    """Only for files that alexserve itself wrote."""
     with _staged(folder, files):
         pass
 

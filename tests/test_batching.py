@@ -1,4 +1,5 @@
 import threading
+import time
 from contextlib import closing
 
 import pytest
@@ -6,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from alexserve.engine.batching import Batcher
+from tests.processes import eventually
 
 
 class Gate:
@@ -27,8 +29,8 @@ def gate(monkeypatch):
     return Gate()
 
 
-@given(st.lists(st.lists(st.integers(0, 30), max_size=12), max_size=12), st.integers(1, 4), st.integers(1, 6))
-def test_every_item_gets_its_own_outcome(requests, workers, largest_batch):
+@given(st.lists(st.lists(st.integers(0, 30), max_size=12), max_size=12), *[st.integers(1, 5)] * 3)
+def test_every_item_gets_its_own_outcome(requests, workers, largest_batch, at_once):
     sizes = []
 
     def prepare(number):
@@ -42,7 +44,7 @@ def test_every_item_gets_its_own_outcome(requests, workers, largest_batch):
             raise ValueError(*numbers)
         return [-number for number in numbers]
 
-    with closing(Batcher(prepare, finish, lambda _: 1 / largest_batch, workers)) as batcher:
+    with closing(Batcher(prepare, finish, lambda _: 1 / largest_batch, workers, at_once)) as batcher:
         futures = [batcher.submit(numbers) for numbers in requests]
         for numbers, future in zip(requests, futures, strict=True):
             expected = [KeyError(n) if n % 7 == 0 else ValueError(n) if n % 5 == 0 else -n for n in numbers]
@@ -107,3 +109,23 @@ def test_closing_finishes_accepted_work_and_takes_no_more():
     assert future.result(0) == [str(number) for number in range(500)]
     with pytest.raises(RuntimeError, match="closed"):
         batcher.submit([1])
+
+
+def test_while_the_device_is_busy_a_batch_fills_and_no_more_is_prepared(gate):
+    prepared = []
+    with closing(Batcher(lambda item: prepared.append(item) or item, gate, lambda _: 1 / 4, 2, 1)) as batcher:
+        batcher.submit([0])
+        gate.reached.wait(30)
+        waiting = batcher.submit(range(1, 30))
+        eventually(lambda: len(prepared) >= 5)
+        time.sleep(0.05)
+        held = len(prepared)
+        gate.opened.set()
+        assert waiting.result(30) == list(range(1, 30))
+    assert (held, gate.seen[:2]) == (5, [[0], [1, 2, 3, 4]])
+
+
+def test_it_knows_when_an_item_is_alone():
+    with closing(Batcher(lambda _: batcher.has_one_item, list, lambda _: 1 / 4, 1)) as batcher:
+        assert batcher.submit(["one"]).result(30) == [True]
+        assert batcher.submit(["one", "two"]).result(30) == [False, False]

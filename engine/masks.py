@@ -1,0 +1,61 @@
+"""Ten-crop, dropout and the heat map differ only in which rows reach the head, and which masks it gets."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Final, NamedTuple
+
+import numpy as np
+
+from alexserve.engine.head import masked_layers
+from alexserve.model.architecture import FINAL_MAP_SIZE, Architecture
+from alexserve.model.options import CropCount
+
+_CELLS: Final = FINAL_MAP_SIZE**2
+_ALL_KEPT: Final = np.ones((1, 1, 1, 1), np.uint8)
+_NO_BOOST: Final = np.ones((1, 1, 1, 1), np.float32)
+_EACH_CELL_BLANKED: Final = 1 - np.eye(1 + _CELLS, _CELLS, k=-1, dtype=np.uint8)
+
+
+class Passes(NamedTuple):
+    """What the head runs for a picture: the ordinary pass, then dropout samples or one with each cell blanked."""
+
+    crops: CropCount
+    samples: int = 0
+    blanks: bool = False
+
+    @property
+    def number(self) -> int:
+        return 1 + (_CELLS if self.blanks else self.samples)
+
+
+def masks(architecture: Architecture, passes: Passes, seeds: Sequence[int], most: int) -> Iterator[list[np.ndarray]]:
+    """The head's inputs after the features, for up to `most` passes at a time. `seeds` has one for each picture."""
+    layers = masked_layers(architecture)
+    generators = [np.random.PCG64(seed) for seed in seeds] if passes.samples else []
+    for first in range(0, passes.number, most):
+        count, boost, kept = min(most, passes.number - first), _NO_BOOST, {}
+        if passes.blanks:
+            cells = np.tile(_EACH_CELL_BLANKED[first : first + count], architecture.stages[-1].width)
+            kept = {layers[0]: cells[None, :, None]}
+        elif passes.samples:
+            kept = _dropout(architecture, generators, count)
+            # As PyTorch drops out: what is kept is scaled up, so that the expected value stays the same.
+            boost = np.full((1, count, 1, 1), 1 / (1 - architecture.dropout), np.float32)
+            if first == 0:
+                boost[:, 0] = 1
+                for mask in kept.values():
+                    mask[:, 0] = 1
+        yield [boost, *(kept.get(layer, _ALL_KEPT) for layer in layers)]
+
+
+def _dropout(architecture: Architecture, generators: Sequence[np.random.PCG64], count: int) -> dict[str, np.ndarray]:
+    """A sample is one thinned network, so its masks are the same for all crops. They depend only on the seed."""
+    (first, first_width), (second, second_width) = architecture.dropped_inputs.items()
+    width = first_width + second_width
+    # Each sample takes whole 64-bit words, so its draws do not depend on how many are made at a time.
+    words = np.array([generator.random_raw((count, 1, math.ceil(width / 4))) for generator in generators])
+    draws, threshold = words.view(np.uint16), round((1 - architecture.dropout) * 2**16)
+    return {
+        first: (draws[..., :first_width] < threshold).view(np.uint8),
+        second: (draws[..., first_width:width] < threshold).view(np.uint8),
+    }
