@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, get_args
 import click
 
 from alexserve.app.ray_environment import prepare_for_ray
-from alexserve.app.settings import ClusterSettings, Settings
+from alexserve.app.settings import ClusterSettings, ServerSettings
 from alexserve.console import show_messages
 from alexserve.model.errors import AlexserveError, UnusableData
 from alexserve.model.options import COVERAGE, SAMPLES, TOP_K, CropCount, DeviceChoice, PrecisionChoice
@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 _CROPS = click.Choice(get_args(CropCount))
+_show_server_messages = partial(show_messages, serving=True)
 _coverage_option = click.option(
     "--coverage", type=float, default=COVERAGE, help="How often a prediction set must hold the true label."
 )
@@ -70,14 +71,14 @@ def commands() -> None:
 
 @commands.command()
 @model_argument
-@settings_options(Settings)
+@settings_options(ServerSettings)
 def serve(models: Sequence[str], **options: Any) -> None:
     """Serve models over HTTP. The first MODEL is the default one."""
-    show_messages(serving=True)
-    settings = Settings.checked(options)
+    _show_server_messages()
+    settings = ServerSettings.checked(options)
     from alexserve.app.server import run
 
-    run(_served(models), settings)
+    run(_served(models), settings, _show_server_messages)
 
 
 @commands.command()
@@ -85,8 +86,7 @@ def serve(models: Sequence[str], **options: Any) -> None:
 @settings_options(ClusterSettings)
 def cluster(models: Sequence[str], **options: Any) -> None:
     """Serve models as replicas on a Ray cluster. Every node needs each MODEL at the same path."""
-    show_server_messages = partial(show_messages, serving=True)
-    show_server_messages()
+    _show_server_messages()
     settings = ClusterSettings.checked(options)
     if click.get_current_context().get_parameter_source("api_key") is click.core.ParameterSource.COMMANDLINE:
         raise click.UsageError("Ray records this command line and shows it: give the key as ALEXSERVE_API_KEY")
@@ -97,7 +97,7 @@ def cluster(models: Sequence[str], **options: Any) -> None:
         raise AlexserveError(
             f'a cluster needs {error.name}: in the alexserve checkout, run pip install ".[ray]"'
         ) from None
-    run(_served(models), settings, show_server_messages)
+    run(_served(models), settings, _show_server_messages)
 
 
 @commands.command()

@@ -1,8 +1,9 @@
 """Prometheus metrics."""
 
+from collections.abc import Iterator
 from typing import Final
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector
 
 from alexserve.app.service import Service
 from alexserve.engine.core import Observer
@@ -11,8 +12,9 @@ _SECONDS: Final = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2
 
 
 class Metrics(Observer):
-    def __init__(self, service: Service) -> None:
-        self.registry = registry = CollectorRegistry()
+    def __init__(self, service: Service, worker: int | None = None) -> None:
+        self._worker = worker
+        self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         self._requests = Counter("alexserve_requests", "Requests answered.", ["route", "status"], registry=registry)
         self._errors = Counter("alexserve_errors", "Requests refused or failed.", ["code"], registry=registry)
@@ -33,6 +35,14 @@ class Metrics(Observer):
         depth.set_function(lambda: service.engine.queue_depth)
         held = Gauge("alexserve_queued_bytes", "Bytes counted against --max-queued-mb.", registry=registry)
         held.set_function(lambda: service.admission.held_bytes)
+
+    def collect(self) -> Iterator[Metric]:
+        """A scrape reaches any one of several workers. A label keeps their series apart."""
+        for metric in self._registry.collect():
+            if self._worker is not None:
+                for sample in metric.samples:
+                    sample.labels["worker"] = str(self._worker)
+            yield metric
 
     def request_ended(self, route: str, status: int, error_code: str | None, seconds: float) -> None:
         self._requests.labels(route, status).inc()

@@ -4,14 +4,16 @@ import logging
 import signal
 import socket
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Final
 
 import uvicorn
 from fastapi import FastAPI
+from loky import cpu_count
 
 from alexserve.app.demo import add_demo
 from alexserve.app.errors import handle_errors
@@ -22,7 +24,8 @@ from alexserve.app.protocols.open_inference import open_inference_routes
 from alexserve.app.protocols.torchserve import torchserve_routes
 from alexserve.app.routes import model_routes, operator_routes
 from alexserve.app.service import Service
-from alexserve.app.settings import Settings
+from alexserve.app.settings import ServerSettings, Settings
+from alexserve.app.workers import run_workers
 from alexserve.engine.core import Engine
 from alexserve.model.errors import AlexserveError
 
@@ -31,9 +34,9 @@ log = logging.getLogger(__name__)
 _BACKLOG: Final = 2048
 
 
-def create_app(engine: Engine, settings: Settings) -> FastAPI:
+def create_app(engine: Engine, settings: Settings, worker: int | None = None) -> FastAPI:
     service = Service(engine, settings)
-    engine.observer = metrics = Metrics(service)
+    engine.observer = metrics = Metrics(service, worker)
     app = FastAPI(
         title="alexserve", summary="Image classification with AlexNet", version=version("alexserve"), redoc_url=None
     )
@@ -48,21 +51,41 @@ def create_app(engine: Engine, settings: Settings) -> FastAPI:
     return app
 
 
-def run(folders: Mapping[str, Path], settings: Settings) -> None:
-    """Serve until SIGTERM or Ctrl-C, then finish every accepted request."""
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # uvicorn raises it again once it has drained
-    with (
-        listen(settings.host, settings.port) as listener,
-        closing(
-            Engine(folders, settings.device, settings.precision, settings.threads, settings.max_megapixels)
-        ) as engine,
-    ):
-        app = create_app(engine, settings)
-        announce_engine(engine)
+def run(folders: Mapping[str, Path], settings: ServerSettings, show_messages: Callable[[], None]) -> None:
+    """Serve until SIGTERM or Ctrl-C, then finish every accepted request. Each worker calls `show_messages`."""
+    _exit_on_sigterm()
+    with listen(settings.host, settings.port) as listener:
         host, port = listener.getsockname()[:2]
-        announce_address(host, port, settings)
+        serve = partial(_serve, folders, settings, listener, show_messages)
+        announce = partial(announce_address, host, port, settings)
+        if settings.workers == 1:
+            serve(None, announce)
+        else:
+            run_workers(serve, settings.workers, announce)
+
+
+def _serve(
+    folders: Mapping[str, Path],
+    settings: ServerSettings,
+    listener: socket.socket,
+    show_messages: Callable[[], None],
+    worker: int | None,
+    ready: Callable[[], None],
+) -> None:
+    show_messages()
+    _exit_on_sigterm()
+    threads = settings.threads or max(1, cpu_count() // settings.workers)
+    with closing(Engine(folders, settings.device, settings.precision, threads, settings.max_megapixels)) as engine:
+        app = create_app(engine, settings, worker)
+        if not worker:
+            announce_engine(engine)
+        ready()
         config = uvicorn.Config(app, log_config=None, access_log=False, ws="none", backlog=_BACKLOG)
         uvicorn.Server(config).run([listener])
+
+
+def _exit_on_sigterm() -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # uvicorn raises it again once it has drained
 
 
 def listen(host: str, port: int) -> socket.socket:

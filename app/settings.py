@@ -17,8 +17,8 @@ class Settings(BaseModel):
     host: str = Field("127.0.0.1", min_length=1, title="ADDRESS", description="0.0.0.0 opens it to other machines.")
     port: int = Field(8000, ge=0, le=65535, title="N", description="0 takes a free one.")
     device: DeviceChoice = Field("auto", description="auto is CUDA where it really runs, else the CPU.")
-    precision: PrecisionChoice = Field("auto", description="auto is int8 on a CPU, if the model passed its check.")
-    threads: int | None = Field(None, ge=1, title="N", description="Workers. By default, one for each CPU allowed.")
+    precision: PrecisionChoice = Field("auto", description="auto is int8 on a CPU and fp16 on a GPU, where checked.")
+    threads: int | None = Field(None, ge=1, title="N", description="In a process. By default, one for each CPU.")
     uncertainty: bool = Field(True, description="Offer /v1/uncertainty.")
     api_key: SecretStr | None = Field(None, min_length=1, title="KEY", description="Require this Bearer token.")
     cors_origin: tuple[Origin, ...] = Field((), title="ORIGIN", description="Let pages from here call it. Repeatable.")
@@ -44,6 +44,12 @@ class Settings(BaseModel):
             return cls.model_validate(options)
         except ValidationError as error:
             raise InvalidRequest(f"bad setting: {first_fault(error)}") from None
+
+
+class ServerSettings(Settings):
+    """The options of `alexserve serve`. The limits are each worker's."""
+
+    workers: int = Field(1, ge=1, title="N", description="Processes, which share the CPUs. A GPU may need several.")
 
 
 class ClusterSettings(Settings):

@@ -1,89 +1,125 @@
-"""alexserve against mosec + OpenVINO: the same weights and photos, taking turns under wrk."""
+"""alexserve against its peers: the same weights and photos, taking turns under wrk.
 
-import statistics
-import subprocess
-import time
+Each peer is first tried with several batch sizes, and races with its best.
+"""
+
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from tempfile import NamedTemporaryFile
-from typing import NamedTuple, get_args
+from tempfile import TemporaryDirectory
+from typing import Final, NamedTuple
 
 import click
+from loky import cpu_count
+from PIL import Image
 
-from alexserve import Classifier
 from alexserve.catalog import find_models
 from alexserve.model.folders import find_pictures
 from alexserve.model.options import CropCount
-from benchmarks import servers
+from benchmarks import servers, wrk
+from benchmarks.peers.common import Setup
+from benchmarks.peers.quantised import quantise
 
 
-class Round(NamedTuple):
-    right_per_second: float
-    wrong: float
-    median_ms: float
-    percentile_99_ms: float
+class Work(NamedTuple):
+    crops: CropCount
+    batches: tuple[int, ...]
+    """The sizes that the peers try."""
+    samples: int = 0
+    lone: bool = False
+    large: bool = False
 
 
-def load(server: servers.Server, answer_key: str, connections: int, seconds: int) -> Round:
-    script = Path(__file__).with_name("photos.lua")
-    options = [f"-t{connections}", f"-c{connections}", f"-d{seconds}", "--timeout=60", f"-s{script}"]
-    done = subprocess.run(["wrk", *options, server.url, "--", answer_key], capture_output=True, text=True, check=True)
-    while any(each.cpu_percent(0.3) > 10 for each in [server.process, *server.process.children(recursive=True)]):
-        time.sleep(0.1)  # it is still working off its queue, at the next server's expense
-    return Round(*map(float, done.stdout.splitlines()[-1].split()))
+WORK: Final = {
+    "ten-crop": Work(10, (1, 4)),
+    "centre": Work(1, (8, 16)),
+    "large": Work(1, (1, 4), large=True),
+    "dropout": Work(1, (1,), samples=32),
+    "one-caller": Work(10, (1,), lone=True),
+}
+PEERS: Final[dict[str, tuple[str, Callable[[Setup], servers.Starting]]]] = {
+    "mosec": ("mosec + OpenVINO", servers.mosec_openvino),
+    "mosec-int8": ("mosec + OpenVINO, given int8", servers.mosec_openvino),
+    "litserve": ("LitServe + ONNX Runtime", servers.litserve),
+    "litserve-torch": ("LitServe + PyTorch", lambda setup: servers.litserve(setup._replace(runtime="PyTorch"))),
+}
+
+
+class Race(NamedTuple):
+    key: wrk.AnswerKey
+    connections: int
+
+    def best(self, start: Callable[[Setup], servers.Starting], setups: Sequence[Setup]) -> Setup:
+        def rate(setup: Setup) -> float:
+            with start(setup) as server:
+                server.load(self.key, self.connections, seconds=1)
+                return server.load(self.key, self.connections, seconds=3).right_per_second
+
+        return max(setups, key=rate) if len(setups) > 1 else setups[0]
+
+    def run(self, entrants: dict[str, servers.Starting], rounds: int, seconds: int) -> None:
+        with ExitStack() as stack:
+            running = {name: stack.enter_context(entrant) for name, entrant in entrants.items()}
+            for server in running.values():
+                server.load(self.key, self.connections, seconds=1)  # to warm up
+            results: dict[str, list[wrk.Round]] = {name: [] for name in running}
+            for _ in range(rounds):
+                for name, server in running.items():
+                    results[name].append(server.load(self.key, self.connections, seconds))
+            wrk.report(results, {name: server.megabytes() for name, server in running.items()})
+            print(f"\nalexserve gave its first answer {running['alexserve'].seconds_to_start:.2f} s after its launch.")
+
+
+def enlarged(photos: Sequence[Path], folder: Path) -> list[Path]:
+    """Eight of them, at 8 and 12 megapixels."""
+    paths = [folder / f"{number}.jpg" for number in range(min(8, len(photos)))]
+    for number, path in enumerate(paths):
+        size = (4032, 3024) if number % 2 else (3264, 2448)
+        Image.open(photos[number]).convert("RGB").resize(size, Image.Resampling.BICUBIC).save(path, quality=92)
+    return paths
 
 
 @click.command(help=__doc__, context_settings={"show_default": True})
 @click.argument("model")
 @click.argument("photos", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option("--crops", type=click.Choice(get_args(CropCount)), default=10)
-@click.option("--samples", default=0, help="Time this many dropout samples, against as many whole passes.")
+@click.option("--large", type=click.Path(exists=True, path_type=Path), help="By default, PHOTOS enlarged.")
+@click.option("--work", "kinds", type=click.Choice(WORK), multiple=True, default=list(WORK))
+@click.option("--peer", "peers", type=click.Choice(PEERS), multiple=True, default=list(PEERS)[:3])
 @click.option("--connections", default=32)
-@click.option("--seconds", default=10, help="The length of a round.")
+@click.option("--workers", default=1, help="alexserve's processes.")
+@click.option("--seconds", default=6, help="The length of a round.")
 @click.option("--rounds", default=3)
-@click.option("--peer-batch", multiple=True, default=[1, 4, 16], help="The peer is run with each, and its best counts.")
 def main(
     model: str,
     photos: Path,
-    crops: CropCount,
-    samples: int,
+    large: Path | None,
+    kinds: list[str],
+    peers: list[str],
     connections: int,
+    workers: int,
     seconds: int,
     rounds: int,
-    peer_batch: list[int],
 ) -> None:
-    [folder] = find_models([model]).values()
-    paths = list(find_pictures(photos))
-    with ExitStack() as stack:
-        answer_key = stack.enter_context(NamedTemporaryFile("w"))
-        with Classifier(folder, precision="fp32") as exact:
-            answer_key.writelines(f"{path}\t{exact.predict(path, crops=crops).label}\n" for path in paths)
-        answer_key.flush()
-        running = {"alexserve": stack.enter_context(servers.alexserve(folder, crops, paths[0], samples))}
-        for batch in peer_batch:
-            peer = servers.mosec_openvino(folder, crops, paths[0], samples, batch)
-            running[f"mosec + OpenVINO, batches of {batch}"] = stack.enter_context(peer)
-        for server in running.values():
-            load(server, answer_key.name, connections, seconds=3)  # to warm up
-        results: dict[str, list[Round]] = {name: [] for name in running}
-        for _ in range(rounds):
-            for name, server in running.items():
-                results[name].append(load(server, answer_key.name, connections, seconds))
-        report(results, {name: server.megabytes() for name, server in running.items()})
-
-
-def report(results: dict[str, list[Round]], megabytes: dict[str, float]) -> None:
-    print("| server | right answers a second (range) | other answers | median ms | 99% ms | MB |")
-    print("| --- " * 6 + "|")
-    rates = {}
-    for name, rounds in results.items():
-        each_rate = [one.right_per_second for one in rounds]
-        rates[name], _, median, worst = map(statistics.median, zip(*rounds, strict=True))
-        print(
-            f"| {name} | {rates[name]:.1f} ({min(each_rate):.1f}-{max(each_rate):.1f}) "
-            f"| {sum(one.wrong for one in rounds):.0f} | {median:.0f} | {worst:.0f} | {megabytes[name]:.0f} |"
-        )
-    print(f"\nalexserve runs at {rates.pop('alexserve') / max(rates.values()):.2f}x the peer's best rate.")
+    [folder], small, cores = find_models([model]).values(), list(find_pictures(photos)), cpu_count()
+    with TemporaryDirectory() as scratch:
+        int8_file = Path(scratch, "int8.onnx")
+        if "mosec-int8" in peers:
+            quantise(folder, small, int8_file)
+        for kind in kinds:
+            work = WORK[kind]
+            paths = (list(find_pictures(large)) if large else enlarged(small, Path(scratch))) if work.large else small
+            race = Race(wrk.answer_key(folder, paths, work.crops), 1 if work.lone else connections)
+            route = f"/v1/uncertainty?samples={work.samples}&" if work.samples else "/v1/predict?"
+            entrants = {"alexserve": servers.alexserve(folder, f"{route}crops={work.crops}", f"--workers={workers}")}
+            for peer in peers:
+                (name, start), file = PEERS[peer], int8_file if peer == "mosec-int8" else folder / "model.onnx"
+                setup = Setup(str(folder), str(file), work.crops, work.samples or 1, 1, workers=cores, threads=1)
+                setup = race.best(start, [setup._replace(batch=batch) for batch in work.batches])
+                entrants[f"{name}, batches of {setup.batch}"] = start(setup)
+                if work.lone:
+                    entrants[f"{name}, one worker on every core"] = start(setup._replace(workers=1, threads=cores))
+            print(f"\n## {kind}\n")
+            race.run(entrants, rounds, seconds)
 
 
 if __name__ == "__main__":

@@ -50,7 +50,7 @@ def flood(model: Path, photos: list[Path], callers: int = 300, requests: int = 1
     jpegs = [enlarged(photo, (3264, 2448), "RGB", "JPEG", quality=98) for photo in photos[:8]]
     pngs = [enlarged(photos[0], (12_000, 12_000), mode, "PNG", compress_level=1) for mode in ("RGB", "RGBA")]
     bodies = [pngs[n // 200 % 2] if n % 200 == 0 else jpegs[n % len(jpegs)] for n in range(requests)]
-    with servers.alexserve(model, 10, photos[0]) as server, client() as http, ThreadPoolExecutor(callers) as pool:
+    with servers.alexserve(model) as server, client() as http, ThreadPoolExecutor(callers) as pool:
 
         def call(body: bytes) -> list[str]:
             """Retry as Retry-After asks, so that every picture is decoded in the end."""
@@ -92,7 +92,7 @@ def soak(model: Path, photos: list[Path], requests: int = 50_000, parts: int = 1
             forms
         )
 
-    with servers.alexserve(model, 10, photos[0]) as server, client() as http, ThreadPoolExecutor(16) as pool:
+    with servers.alexserve(model) as server, client() as http, ThreadPoolExecutor(16) as pool:
         statuses: Counter[str] = Counter()
         megabytes = []
         for _ in range(parts):

@@ -1,6 +1,7 @@
 -- For wrk: posts photos in turn, and counts the replies whose top label is the expected one.
 -- Run it with one connection for each thread, so that a reply always belongs to the thread's last request.
--- The argument is a file of lines "path<TAB>label".
+-- The arguments: a folder of files named 1 to N, each a line with the label and then a whole request; N; and the
+-- pattern that finds a reply's label.
 
 local threads = {}
 
@@ -10,13 +11,11 @@ function setup(thread)
 end
 
 function init(args)
-  photos, right, wrong = {}, 0, 0
-  for line in io.lines(args[1]) do
-    local path, label = line:match("(.*)\t(.*)")
-    local file = io.open(path, "rb")
-    local post = wrk.format("POST", nil, { ["Content-Type"] = "image/jpeg" }, file:read("*a"))
+  photos, right, wrong, pattern = {}, 0, 0, args[3]
+  for number = 1, tonumber(args[2]) do
+    local file = io.open(args[1] .. "/" .. number, "rb")
+    photos[number] = { label = file:read("*l"):sub(1, -2), post = file:read("*a") }
     file:close()
-    table.insert(photos, { post = post, label = label })
   end
 end
 
@@ -26,7 +25,7 @@ function request()
 end
 
 function response(status, _, body)
-  if status == 200 and body:match('"label":%s*"(.-)"') == photos[turn].label then
+  if status == 200 and (pattern == "" or body:match(pattern) == photos[turn].label) then
     right = right + 1
   else
     wrong = wrong + 1

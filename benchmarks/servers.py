@@ -1,67 +1,103 @@
 """Starting the servers under test, on loopback."""
 
+import json
 import os
 import socket
-import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import NamedTuple
 
 import httpx
 import psutil
-from loky import cpu_count
+from PIL import Image
+
+from benchmarks import wrk
+from benchmarks.peers.common import Setup
 
 
 class Server(NamedTuple):
-    url: str
-    """Where pictures are posted."""
+    origin: str
+    wire: wrk.Wire
     process: psutil.Process
+    seconds_to_start: float
+
+    @property
+    def url(self) -> str:
+        return self.origin + self.wire.route
+
+    def load(self, key: wrk.AnswerKey, connections: int, seconds: int) -> wrk.Round:
+        return wrk.load(self.origin, self.process, self.wire, key, connections, seconds)
 
     def megabytes(self) -> float:
         """Resident memory, with its child processes'."""
         return sum(each.memory_info().rss for each in [self.process, *self.process.children(recursive=True)]) / 1e6
 
 
-def alexserve(model: Path, crops: int, photo: Path, samples: int = 0) -> AbstractContextManager[Server]:
-    route = f"/v1/uncertainty?samples={samples}&crops={crops}" if samples else f"/v1/predict?crops={crops}"
-    return _running(["-m", "alexserve", "serve", str(model)], {}, route, photo)
+Starting = AbstractContextManager[Server]
 
 
-def mosec_openvino(model: Path, crops: int, photo: Path, samples: int, batch: int) -> AbstractContextManager[Server]:
+def alexserve(model: Path, route: str = "/v1/predict", *options: str, command: str = "serve") -> Starting:
+    return _running(lambda port: (["alexserve", command, str(model), f"--port={port}", *options], {}), route, wrk.as_is)
+
+
+def mosec_openvino(setup: Setup) -> Starting:
     options = ["--address=127.0.0.1", "--timeout=60000", "--log-level=error"]
-    settings = {"PEER_MODEL": model, "PEER_CROPS": crops, "PEER_BATCH": batch, "PEER_WORKERS": cpu_count()}
-    settings["PEER_PASSES"] = samples or 1
-    environment = {name: str(value) for name, value in settings.items()} | {"OPENBLAS_NUM_THREADS": "1"}
-    return _running([str(Path(__file__).with_name("mosec_openvino.py")), *options], environment, "/inference", photo)
+    return _running(_peer("mosec_openvino", setup, *options), "/inference", wrk.as_is)
+
+
+def litserve(setup: Setup) -> Starting:
+    return _running(_peer("lit_serve", setup), "/predict", wrk.as_json)  # it takes no raw bytes
+
+
+Launch = Callable[[int], tuple[list[str], dict[str, str]]]
+"""A port -> a module with its arguments, and variables."""
+
+
+def _peer(module: str, setup: Setup, *options: str) -> Launch:
+    return lambda port: (
+        [f"benchmarks.peers.{module}", f"--port={port}", *options],
+        {"PEER_SETUP": json.dumps(setup._replace(port=port)), "OPENBLAS_NUM_THREADS": "1"},
+    )
 
 
 @contextmanager
-def _running(arguments: list[str], environment: dict[str, str], route: str, photo: Path) -> Iterator[Server]:
+def _running(launch: Launch, route: str, encode: Callable[[bytes], tuple[dict[str, str], bytes]]) -> Iterator[Server]:
     with socket.create_server(("127.0.0.1", 0)) as unused:
         port = unused.getsockname()[1]
-    url, command = f"http://127.0.0.1:{port}{route}", [sys.executable, *arguments, f"--port={port}"]
-    with (
-        TemporaryFile("w+") as log,
-        subprocess.Popen(command, stdout=log, stderr=log, env={**os.environ, **environment}) as process,
-    ):
+    (arguments, variables), origin = launch(port), f"http://127.0.0.1:{port}"
+    Image.new("RGB", (256, 256)).save(photo := BytesIO(), "JPEG")
+    headers, body = encode(photo.getvalue())
+    with TemporaryFile("w+") as log, httpx.Client(timeout=60, trust_env=False) as http:
+
+        def answers() -> bool:
+            with suppress(httpx.TransportError):
+                return http.post(origin + route, content=body, headers=headers).is_success
+            return False
+
+        start = time.monotonic()
+        process = psutil.Popen([sys.executable, "-m", *arguments], stdout=log, stderr=log, env=os.environ | variables)
         try:
-            deadline = time.monotonic() + 120
-            while not _answers(url, photo):
-                if process.poll() is not None or time.monotonic() > deadline:
+            while not answers():
+                if process.poll() is not None or time.monotonic() - start > 120:
                     log.seek(0)
-                    sys.exit(f"{command} did not start:\n{log.read()}")
-                time.sleep(0.1)
-            yield Server(url, psutil.Process(process.pid))
+                    sys.exit(f"{arguments} did not start:\n{log.read()}")
+                time.sleep(0.05)
+            yield Server(origin, wrk.Wire(route, encode), process, time.monotonic() - start)
         finally:
-            process.terminate()
+            _stop(process)
 
 
-def _answers(url: str, photo: Path) -> bool:
-    try:
-        return httpx.post(url, content=photo.read_bytes(), timeout=60, trust_env=False).is_success
-    except httpx.TransportError:
-        return False
+def _stop(process: psutil.Process) -> None:
+    """LitServe leaves its workers behind."""
+    with suppress(psutil.NoSuchProcess):
+        children = process.children(recursive=True)
+        process.terminate()
+        psutil.wait_procs([process], timeout=30)
+        for each in [process, *children]:
+            with suppress(psutil.NoSuchProcess):
+                each.kill()

@@ -1,0 +1,89 @@
+"""The engine on a GPU: its rate beside the plain `model.onnx`, mixed batch sizes, memory, and fp16's accuracy."""
+
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from itertools import cycle
+from pathlib import Path
+from typing import Final
+
+import click
+import numpy as np
+
+from alexserve.catalog import find_models
+from alexserve.engine.core import Engine, NamedImage
+from alexserve.engine.masks import Passes
+from alexserve.engine.questions import Predict
+from alexserve.evaluation.survey import survey
+from alexserve.model.decoding import Decoded, Decoder
+from alexserve.model.folders import find_pictures
+from alexserve.model.geometry import CROPS
+from alexserve.model.options import COVERAGE, DeviceChoice
+
+MIXED_SIZES: Final = [1, 16, 3, 9, 4, 2, 13]
+
+
+def rate(run: Callable[[int], object], sizes: Sequence[int], seconds: float) -> float:
+    """Pictures a second, for batches of these sizes in turn."""
+    for size in sizes:
+        run(size)
+    start, done, upcoming = time.perf_counter(), 0, cycle(sizes)
+    while time.perf_counter() - start < seconds:
+        run(size := next(upcoming))
+        done += size
+    return done / (time.perf_counter() - start)
+
+
+def plain_rate(engine: Engine, pictures: Sequence[Decoded], seconds: float) -> float:
+    """With ONNX Runtime's defaults and its best batch size. Cutting and normalising the crops is not counted."""
+    import onnxruntime  # after the engine, which turns its telemetry off
+
+    model = engine.model()
+    session = onnxruntime.InferenceSession(
+        model.folder / "model.onnx", providers=[f"{model.device.upper()}ExecutionProvider"]
+    )
+    crops = (
+        np.array([crop.of(each.picture).transpose(2, 0, 1) for each in pictures for crop in CROPS], np.float32) / 255
+    )
+    return max(rate(lambda size: session.run(None, {"crops": crops[: 10 * size]}), [size], seconds) for size in (4, 16))
+
+
+def card(field: str) -> str:
+    query = ["nvidia-smi", f"--query-gpu={field}", "--format=csv,noheader"]
+    return subprocess.run(query, capture_output=True, text=True, check=True).stdout.strip()
+
+
+@click.command(help=__doc__, context_settings={"show_default": True})
+@click.argument("model")
+@click.argument("photos", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option("--flowers", type=click.Path(exists=True, path_type=Path), help="Score the built-in model on these.")
+@click.option("--device", type=click.Choice(["cuda", "cpu"]), default="cuda", help="cpu only tries the script out.")
+@click.option("--seconds", default=3.0)
+def main(model: str, photos: Path, flowers: Path | None, device: DeviceChoice, seconds: float) -> None:
+    pictures = [Decoder().locate(path) for path, _ in zip(cycle(find_pictures(photos)), range(16), strict=False)]
+    memory = (lambda: card("memory.used")) if device == "cuda" else (lambda: "none")
+    with closing(Engine(find_models([model]), device)) as engine:
+        runner, question = engine.model().runner, Predict(engine.model(), 10)
+        print(card("name") if device == "cuda" else "No GPU", "in", runner.precision)
+
+        def batch(size: int) -> None:
+            runner.run([each.picture for each in pictures[:size]], Passes(10))
+
+        fixed = {size: rate(batch, [size], seconds / len(MIXED_SIZES)) for size in MIXED_SIZES}
+        expected = sum(fixed) / sum(size / each for size, each in fixed.items())
+        for _ in range(3):
+            mixed = rate(batch, MIXED_SIZES, seconds)
+            print(f"Mixed batch sizes: {mixed / expected:.0%} of their rates when kept apart. GPU memory: {memory()}")
+        images = [NamedImage(None, each) for each in pictures]
+        ours = rate(lambda size: engine.submit(question, images * (size // 16)).result(), [256], seconds)
+        plain = plain_rate(engine, pictures, seconds)
+        print(f"Ten crops of decoded pictures: {ours:.0f} a second; plain model.onnx {plain:.0f}: {ours / plain:.2f}x")
+    for precision in ("fp32", "auto") if flowers else ():
+        with closing(Engine(find_models([]), device, precision)) as engine:
+            verdicts = survey(engine, flowers, COVERAGE).verdicts[10]
+            print(f"flowers in {engine.model().runner.precision}: {np.mean([each.right for each in verdicts]):.2%}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,145 @@
+"""Every feature through every interface, as a share of the engine's own rate for the same work."""
+
+import base64
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from itertools import cycle, islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Final
+
+import click
+from PIL import Image
+
+from alexserve import Classifier
+from alexserve.catalog import find_models
+from alexserve.engine.core import Engine, NamedImage
+from alexserve.engine.questions import Explain, Predict, Question, Uncertainty
+from alexserve.model.folders import find_pictures
+from benchmarks import servers, wrk
+
+Request = tuple[dict[str, str], bytes]
+JSON: Final = {"Content-Type": "application/json"}
+FORMATS: Final = ["JPEG", "PNG", "WEBP", "AVIF", "HEIF", "GIF", "BMP", "TIFF"]
+
+
+def as_form(file: bytes) -> Request:
+    boundary = b"--0f6c1e5ab2d94377"
+    head = boundary + b'\r\nContent-Disposition: form-data; name="file"; filename="a.jpg"\r\n\r\n'
+    content_type = f"multipart/form-data; boundary={boundary[2:].decode()}"
+    return {"Content-Type": content_type}, head + file + b"\r\n" + boundary + b"--\r\n"
+
+
+def as_binary_tensor(file: bytes) -> Request:
+    tensor = len(file).to_bytes(4, "little") + file
+    image = {"name": "image", "shape": [1], "datatype": "BYTES", "parameters": {"binary_data_size": len(tensor)}}
+    head = json.dumps({"inputs": [image], "parameters": {"binary_data_output": True}}).encode()
+    return {"Inference-Header-Content-Length": str(len(head))}, head + tensor
+
+
+def as_json_tensor(file: bytes) -> Request:
+    image = {"name": "image", "shape": [1], "datatype": "BYTES", "data": [base64.b64encode(file).decode()]}
+    return dict(JSON), json.dumps({"inputs": [image]}).encode()
+
+
+def wires(model: str, feature: str, query: str) -> dict[str, wrk.Wire]:
+    forms = {"raw": wrk.as_is, "multipart": as_form, "JSON": wrk.as_json}
+    own = {name: wrk.Wire(f"/v1/{feature}?{query}", encode, "") for name, encode in forms.items()}
+    others = {
+        "v2 binary": wrk.Wire(f"/v2/models/{model}/infer?{query}", as_binary_tensor, ""),
+        "v2 JSON": wrk.Wire(f"/v2/models/{model}/infer?{query}", as_json_tensor, ""),
+        "Hugging Face": wrk.Wire(f"/hf/{model}?{query}", wrk.as_is, ""),
+        "TorchServe": wrk.Wire(f"/predictions/{model}?{query}", wrk.as_is, ""),
+    }
+    return own | others if feature == "predict" else own
+
+
+def timed(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def command(*arguments: object) -> float:
+    line = [sys.executable, "-m", "alexserve", *map(str, arguments)]
+    return timed(partial(subprocess.run, line, capture_output=True, check=True))
+
+
+def engine_rate(engine: Engine, question: Question[Any], files: Sequence[bytes], seconds: float) -> float:
+    start, images = time.perf_counter(), (NamedImage(None, file) for file in cycle(files))
+    answers = enumerate(engine.stream(question, images), 1)
+    return next(count / elapsed for count, _ in answers if (elapsed := time.perf_counter() - start) > seconds)
+
+
+def labelled_folder(photos: Sequence[Path], count: int, label: str, parent: Path) -> Path:
+    (folder := parent / str(count) / label.replace("/", " ")).mkdir(parents=True, exist_ok=True)
+    for number, photo in enumerate(islice(cycle(photos), count)):
+        if not (link := folder / f"{number:06}{photo.suffix}").exists():
+            link.symlink_to(photo.resolve())
+    return folder.parent
+
+
+def throughputs(name: str, folder: Path, photos: list[Path], seconds: int, scratch: Path) -> Iterator[str]:
+    files, key = [photo.read_bytes() for photo in photos], dict.fromkeys(photos, "")
+    with (
+        closing(Engine({name: folder})) as engine,
+        Classifier(folder) as classifier,
+        servers.alexserve(folder) as server,
+    ):
+        model = engine.model()
+        start_up = command("predict", photos[0], "--model", folder)
+        yield f"`predict` on one picture: {start_up:.2f} s. `--help`: {command('--help'):.2f} s."
+        for title, question, feature, options in [
+            ("ten crops", Predict(model, 10), "predict", {"crops": 10}),
+            ("centre", Predict(model, 1), "predict", {"crops": 1}),
+            ("32 samples", Uncertainty(model, 1), "uncertainty", {"samples": 32}),
+            ("heat map", Explain(model), "explain", {}),
+        ]:
+            own, rates = engine_rate(engine, question, files, seconds), {}
+            for interface, wire in wires(name, feature, "&".join(f"{k}={v}" for k, v in options.items())).items():
+                rates[interface] = server._replace(wire=wire).load(key, 32, seconds).right_per_second
+            count = round(own * seconds)
+            data, method = labelled_folder(photos, count, classifier.labels[0], scratch), getattr(classifier, feature)
+            rates["Classifier"] = count / timed(partial(method, list(find_pictures(data)), **options))
+            if feature != "explain":
+                flags = [f"--{option}={value}" for option, value in options.items()]
+                rates["predict"] = count / (command("predict", data, "--model", folder, *flags) - start_up)
+            if question.crops == 10:
+                rates["evaluate"] = count / (command("evaluate", data, "--model", folder) - start_up)
+            lone = sorted(timed(partial(method, file, **options)) for file in islice(cycle(files), 41))[20]
+            shares = ", ".join(f"{interface} {rate / own:.0%}" for interface, rate in rates.items())
+            yield f"{title}: the engine does {own:.0f} a second, and one in {1000 * lone:.1f} ms. {shares}"
+
+
+def format_rates(name: str, folder: Path, photos: list[Path], scratch: Path) -> Iterator[str]:
+    with closing(Engine({name: folder})) as engine:
+        for file_format in FORMATS:
+            files = []
+            for photo in photos[:12]:
+                Image.open(photo).convert("RGB").save(path := scratch / "converted", file_format)
+                files.append(path.read_bytes())
+            yield f"{file_format} {engine_rate(engine, Predict(engine.model(), 1), files, seconds=1):.0f}"
+
+
+@click.command(help=__doc__, context_settings={"show_default": True})
+@click.argument("photos", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.argument("models", nargs=-1, required=True)
+@click.option("--seconds", default=3, help="For each figure.")
+def main(photos: Path, models: list[str], seconds: int) -> None:
+    paths = list(find_pictures(photos))
+    paths = paths[:: max(1, len(paths) // 150)]
+    for name, folder in find_models(models).items():
+        with TemporaryDirectory() as scratch:
+            print(f"\n## {name}\n")
+            for line in throughputs(name, folder, paths, seconds, Path(scratch)):
+                print(f"- {line}", flush=True)
+            print("- centre crops a second by format:", ", ".join(format_rates(name, folder, paths, Path(scratch))))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,58 @@
+"""What every peer does around its network, as its users would write it: Pillow before, and numpy after."""
+
+import json
+import os
+from io import BytesIO
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+Reply = dict[str, list[dict[str, str | float]]]
+
+
+class Setup(NamedTuple):
+    folder: str
+    onnx_file: str
+    crops: int
+    passes: int
+    """Whole passes stand in for dropout samples, and are spared drawing their masks."""
+    batch: int
+    workers: int
+    threads: int
+    """Of each worker."""
+    port: int = 0
+    runtime: str = ""
+
+    @classmethod
+    def given(cls) -> "Setup":
+        return cls(*json.loads(os.environ["PEER_SETUP"]))
+
+
+class Steps:
+    def __init__(self, setup: Setup) -> None:
+        manifest = json.loads(Path(setup.folder, "manifest.json").read_bytes())
+        self._setup, self._labels = setup, manifest["labels"]
+        self.mean, self.std = (255 * np.array(manifest["preprocessing"][key], np.float32) for key in ("mean", "std"))
+
+    def crops(self, file: bytes) -> NDArray[np.uint8]:
+        """[passes * crops, 224, 224, 3]"""
+        image = Image.open(BytesIO(file)).convert("RGB")
+        width, height = (256 * side // min(image.size) for side in image.size)
+        left, top = round((width - 256) / 2), round((height - 256) / 2)
+        square = image.resize((width, height), Image.Resampling.BILINEAR).crop((left, top, left + 256, top + 256))
+        places = [(16, 16), (0, 0), (32, 0), (0, 32), (32, 32)][: self._setup.crops]
+        views = [square.crop((x, y, x + 224, y + 224)) for x, y in places]
+        if self._setup.crops == 10:
+            views += [view.transpose(Image.Transpose.FLIP_LEFT_RIGHT) for view in views]
+        return np.tile(np.array(views), (self._setup.passes, 1, 1, 1))
+
+    def replies(self, logits: np.ndarray) -> list[Reply]:
+        powers = np.exp(logits - logits.max(axis=1, keepdims=True))
+        rows = powers / powers.sum(axis=1, keepdims=True)
+        return [
+            {"predictions": [{"label": self._labels[i], "probability": float(row[i])} for i in np.argsort(-row)[:5]]}
+            for row in rows.reshape(-1, self._setup.passes * self._setup.crops, len(self._labels)).mean(axis=1)
+        ]

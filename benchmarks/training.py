@@ -1,0 +1,64 @@
+"""Whole epochs of `alexserve train --arch torchvision` against a plain torchvision DataLoader loop, taking turns."""
+
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import click
+import torch
+import torchvision
+from loky import cpu_count
+from torchvision.transforms import v2
+
+from alexserve.model.folders import split_for_training
+from alexserve.training.data import prepare
+from alexserve.training.loop import Trainer
+from alexserve.training.plan import Choices, Plan
+from alexserve.training.team import assemble
+
+
+def plain_loop(folder: Path, batch_size: int, device: torch.device) -> Callable[[], float]:
+    """As PyTorch's ImageNet example has it. It is spared validating."""
+    steps = [v2.RandomResizedCrop(224), v2.RandomHorizontalFlip(), v2.ToImage(), v2.ToDtype(torch.float32, scale=True)]
+    transform = v2.Compose([*steps, v2.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])])
+    pictures = torchvision.datasets.ImageFolder(folder, transform)
+    loader = torch.utils.data.DataLoader(
+        pictures, batch_size, True, num_workers=cpu_count(), pin_memory=device.type == "cuda", persistent_workers=True
+    )
+    network = torchvision.models.alexnet(num_classes=len(pictures.classes)).to(device)
+    optimiser = torch.optim.SGD(network.parameters(), 0.01, momentum=0.9, weight_decay=5e-4)
+
+    def epoch() -> float:
+        start = time.perf_counter()
+        for crops, classes in loader:
+            loss = torch.nn.functional.cross_entropy(network(crops.to(device)), classes.to(device))
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+        loss.item()  # waits for a GPU
+        return len(pictures) / (time.perf_counter() - start)
+
+    return epoch
+
+
+@click.command(help=__doc__, context_settings={"show_default": True})
+@click.argument("data", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option("--epochs", default=2)
+def main(data: Path, epochs: int) -> None:
+    """DATA has `train/` and `val/`."""
+    plan = Plan.of(Choices("torchvision"))
+    with assemble() as team:  # its allocator setting helps the plain loop too
+        start = time.perf_counter()
+        pictures = prepare(*split_for_training(data, plan.seed), team, None)
+        print(f"On {team.device}. Decoding {pictures.size} pictures, once: {time.perf_counter() - start:.1f} s")
+        trainer = Trainer(plan, pictures, team)
+        plain_epoch = plain_loop(data / "train", plan.recipe.optimisation.batch_size, team.device)
+        turns = [(pictures.size / trainer.train_epoch().seconds, plain_epoch()) for _ in range(epochs)]
+    for number, (ours, theirs) in enumerate(turns, 1):
+        print(f"Epoch {number}: alexserve {ours:.0f} pictures a second, with validation; the plain loop {theirs:.0f}")
+    print(f"Ratio: {statistics.median(ours / theirs for ours, theirs in turns):.2f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,97 @@
+"""The GPU's graphs against PyTorch. Each test runs on the CPU provider, and again on CUDA where there is a GPU."""
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from alexserve import Classifier
+from alexserve.engine.cpu_runner import CpuRunner, cpu_graphs
+from alexserve.engine.gpu_runner import GpuRunner
+from alexserve.engine.masks import Passes
+from alexserve.engine.probabilities import mean_of_crops
+from alexserve.engine.runtime import choose_device
+from alexserve.export.drawings import draw_pictures
+from alexserve.export.exporter import export
+from alexserve.export.jobs import train_and_export
+from alexserve.export.weights import folded_weights
+from alexserve.model.architecture import PRESETS
+from alexserve.training.plan import Choices
+from tests.class_folders import HASTY, TINTS, recipe_file, tinted, write_classes
+from tests.conftest import untrained_checkpoint
+from tests.pictures import photo
+from tests.processes import serving
+from tests.reference import by_index, distance, torch_probabilities
+
+_DEVICE, _REASON = choose_device("auto")
+ON_A_GPU = [pytest.mark.gpu, pytest.mark.skipif(_DEVICE != "cuda", reason=_REASON)]
+DEVICES = ["cpu", pytest.param("cuda", marks=ON_A_GPU)]
+PICTURES = draw_pictures(5, seed=3)
+TOLERANCES = {"fp32": 1e-4, "fp16": 0.005}
+
+
+def on_a_gpu(test):
+    return ON_A_GPU[0](ON_A_GPU[1](test))
+
+
+def parts(checkpoint):
+    return checkpoint.network.architecture, checkpoint.preprocessing, folded_weights(checkpoint.network)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("precision", TOLERANCES)
+@pytest.mark.parametrize("preset", PRESETS)
+def test_crops_dropout_and_heat_maps_agree(preset, precision, device):
+    checkpoint = untrained_checkpoint(preset, **({"hidden_width": 128} if device == "cpu" else {}))
+    runner = GpuRunner(*parts(checkpoint), precision, device)
+    for crops in (1, 10):
+        [output] = runner.run(PICTURES[:1], Passes(crops))
+        expected = torch_probabilities(checkpoint.network, Image.fromarray(PICTURES[0]), crops)
+        assert distance(mean_of_crops(output.logits[0]), expected) < TOLERANCES[precision]
+
+    # test_uncertainty.py holds the CPU's masked passes to PyTorch's. The same seed gives the same masks here.
+    on_a_cpu = CpuRunner(runner.architecture, "fp32", cpu_graphs(*parts(checkpoint), None))
+    for passes in (Passes(1, samples=8), Passes(1, blanks=True)):
+        [ours], [theirs] = (each.run(PICTURES[:1], passes, [7]) for each in (runner, on_a_cpu))
+        assert np.ptp(theirs.logits, axis=0).max() > 0.02, "the masks must matter, or this shows nothing"
+        assert np.abs(mean_of_crops(ours.logits) - mean_of_crops(theirs.logits)).max() < TOLERANCES[precision]
+        np.testing.assert_allclose(ours.peaks, theirs.peaks, atol=TOLERANCES[precision] * theirs.peaks.max())
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_padding_a_batch_changes_no_answer(device):
+    runner, passes = GpuRunner(*parts(untrained_checkpoint("compact")), "fp32", device), Passes(10, samples=30)
+    alone = [runner.run([picture], passes, [seed])[0].logits for seed, picture in enumerate(PICTURES)]
+    for size in (2, 4, 5):
+        together = [output.logits for output in runner.run(PICTURES[:size], passes, range(size))]
+        np.testing.assert_allclose(together, alone[:size], atol=1e-4)
+
+
+def test_export_passes_fp16_unless_it_could_overflow(tmp_path):
+    checkpoint = untrained_checkpoint("compact")
+    check = export(checkpoint, tmp_path / "ordinary").fp16
+    assert check.passed
+    assert 0 < check.mean_distance < 0.002
+    first, second, *_ = checkpoint.network.weighted_layers()
+    first.weight.data *= 2e4
+    second.weight.data /= 2e4
+    assert export(checkpoint, tmp_path / "loud").fp16 is None
+
+
+@on_a_gpu
+def test_the_server_runs_fp16_on_cuda():
+    with serving("--device=cuda", "--workers=2") as server, Classifier(device="cpu", precision="fp32") as exact:
+        reply = server.predict(files=[("f", (None, photo(seed))) for seed in range(40)]).json()
+        assert (reply["device"], reply["precision"]) == ("cuda", "fp16")
+        for seed, result in enumerate(reply["results"]):
+            assert distance(by_index(result), by_index(exact.predict(photo(seed)))) < 0.01
+
+
+@on_a_gpu
+def test_training_runs_on_cuda(tmp_path):
+    torch.cuda.reset_peak_memory_stats()
+    choices = Choices(recipe=recipe_file(tmp_path, f"{HASTY}batch_size = 8"), epochs=25)
+    train_and_export(write_classes(tmp_path / "data", 8), tmp_path / "run", choices)
+    assert torch.cuda.max_memory_allocated() > 1e6
+    with Classifier(tmp_path / "run") as classifier:
+        assert [result.label for result in classifier.predict([tinted(label, 100) for label in TINTS])] == list(TINTS)
