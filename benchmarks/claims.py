@@ -12,6 +12,7 @@ import click
 import numpy as np
 from matplotlib.figure import Figure
 
+from alexserve.export.held_out import evenly_spaced
 from alexserve.model.architecture import PRESETS
 from alexserve.model.dataset import Dataset
 from alexserve.model.folders import split_for_training
@@ -23,7 +24,8 @@ from alexserve.training.recipe import Recipe
 from alexserve.training.team import Team, assemble
 
 SEEDS: Final = (0, 1, 2)
-TARGET_ERROR: Final = 35
+TRAINING_PICTURES: Final = 800  # few enough to overfit, which most of the claims are about
+TARGET_ERROR: Final = 40
 NARROW: Final = Path(__file__).with_name("narrow.toml")
 VARIANTS: Final[dict[str, dict[str, Any]]] = {
     "whole recipe": {},
@@ -111,7 +113,8 @@ def main(pictures: Path, out: Path) -> None:
     out.mkdir(parents=True, exist_ok=True)
     narrow, results = Recipe.built_in("paper").overlaid(NARROW, None), {}
     with assemble() as team:
-        data = prepare(*split_for_training(pictures, seed=0), team, out)
+        training, held_out = split_for_training(pictures, seed=0)
+        data = prepare(evenly_spaced(training, TRAINING_PICTURES), held_out, team, out)
         for name, changes in VARIANTS.items():
             runs = [train_once(narrow.changed(changes), seed, data, team, out / f"{name} {seed}.npz") for seed in SEEDS]
             results[name] = Runs(*map(np.array, zip(*runs, strict=True)))
