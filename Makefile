@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: serve test lint benchmark
+.PHONY: serve test lint benchmark gpu
 
 serve: $(VENV)/.base $(if $(filter imagenet,$(MODEL)),$(VENV)/.train)
 	$(BIN)/alexserve serve $(MODEL)
@@ -20,6 +20,13 @@ lint: $(VENV)/.train $(VENV)/.dev
 benchmark: $(VENV)/.benchmark $(VENV)/.train
 	$(BIN)/python -m benchmarks.compare $(MODEL) $(PHOTOS)
 
+gpu: $(VENV)/.benchmark $(VENV)/.cuda $(VENV)/.dev $(VENV)/.train
+	$(BIN)/python -m benchmarks.gpu $(MODEL) $(PHOTOS) --flowers $(DATA)
+	$(BIN)/pytest -m gpu tests/test_gpu.py
+	$(BIN)/python -m benchmarks.compare $(MODEL) $(PHOTOS) --peer litserve-torch --work ten-crop --work one-caller \
+		--connections 128 --workers 4
+	$(BIN)/python -m benchmarks.training $(DATA)
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
@@ -27,6 +34,6 @@ $(VENV)/.base: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --editable .
 	touch $@
 
-$(VENV)/.train $(VENV)/.dev $(VENV)/.benchmark: $(VENV)/.%: pyproject.toml | $(BIN)/python
+$(VENV)/.train $(VENV)/.dev $(VENV)/.benchmark $(VENV)/.cuda: $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --editable ".[$*]"
 	touch $@

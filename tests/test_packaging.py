@@ -27,7 +27,8 @@ def test_the_wheel_has_every_module_under_one_name(unpacked_wheel):
     assert {path.name.split("-")[0] for path in unpacked_wheel.iterdir()} == {"alexserve"}
     modules = [path.relative_to(ROOT) for folder in SOURCE_FOLDERS for path in (ROOT / folder).rglob("*.py")]
     assert [module for module in modules if not (unpacked_wheel / "alexserve" / module).exists()] == []
-    assert (unpacked_wheel / "alexserve/evaluation/report.html").exists()
+    for data in ("evaluation/report.html", "app/static/index.html", "training/recipes/paper.toml"):
+        assert (unpacked_wheel / "alexserve" / data).exists()
     assert 1e6 < sum(path.stat().st_size for path in (unpacked_wheel / "alexserve/flowers").iterdir()) <= 12e6
 
 
