@@ -132,6 +132,8 @@ class Trainer:
         losses = cross_entropy(logits, targets, reduction="none", label_smoothing=recipe.optimisation.label_smoothing)
         loss = (losses * (targets @ self._class_weights)).mean()
         (loss + recipe.distillation.weight * distance if recipe.distillation else loss).backward()
+        if largest := recipe.optimisation.largest_gradient:
+            nn.utils.clip_grad_norm_(self._learner.parameters(), largest)
         for optimiser in self._optimisers:
             for group in optimiser.param_groups:
                 group["lr"] = rate

@@ -62,6 +62,7 @@ class Optimisation(_Table):
     epochs: PositiveInt
     fewest_steps: int = Field(0, ge=0)
     schedule: Literal["plateau", "one-cycle"]
+    largest_gradient: float = Field(0, ge=0)
     patience: PositiveInt = 10
     label_smoothing: float = Field(0, ge=0, lt=1)
     class_balance: float = Field(0, ge=0, le=1)
