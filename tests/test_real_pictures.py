@@ -51,7 +51,7 @@ def test_the_built_in_model_knows_its_flowers(real_data, server):
         return np.mean([label == path.parent.name for label, path in zip(labels, paths, strict=True)])
 
     with serving("--precision=fp32") as exact:
-        assert top1(server) >= max(0.83, top1(exact) - 0.005)
+        assert top1(server) >= max(0.89, top1(exact) - 0.005)
 
 
 def test_novelty_tells_other_photos_from_flowers(real_data):
