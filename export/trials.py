@@ -26,10 +26,11 @@ log = logging.getLogger(__name__)
 _MOST_FP16_PICTURES: Final = 32  # a CPU runs fp16 slowly, and its errors are tiny unless it overflows
 _LARGEST_FP16_ACTIVATION: Final = float(np.finfo(np.float16).max) / 4
 _MOST_RANGE_PICTURES: Final = 128
+_ENOUGH_PHOTOS: Final = 100
 _DRAWINGS: Final = 64
 _BATCH_SIZE: Final = 16
 # Deep layers fire up to twice as hard for real objects as for drawings, and clipping costs more than coarse steps.
-_HEADROOM: Final = {"conv3": 1.5, "conv4": 2, "conv5": 2.5}
+_HEADROOM_WITHOUT_PHOTOS: Final = {"conv3": 1.5, "conv4": 2, "conv5": 2.5}
 
 
 class Trials:
@@ -74,16 +75,16 @@ class Trials:
 
 
 def _ranges(checkpoint: Checkpoint, held_out: HeldOut | None) -> dict[str, float]:
-    # Drawings are always among the pictures, so a few dull photos cannot make the ranges narrow.
-    pictures = draw_pictures(_DRAWINGS, seed=1)
-    if held_out:
-        pictures += evenly_spaced(held_out.pictures[::2], _MOST_RANGE_PICTURES)  # the check also meets unseen ones
-    batches = (
-        centre_crops(pictures[start : start + _BATCH_SIZE], checkpoint.preprocessing)
-        for start in range(0, len(pictures), _BATCH_SIZE)
-    )
-    largest = activation_ranges(checkpoint.network, batches)
-    return {name: value * _HEADROOM.get(name, 1) for name, value in largest.items()}
+    def largest(pictures: Sequence[Picture]) -> dict[str, float]:
+        batches = (pictures[start : start + _BATCH_SIZE] for start in range(0, len(pictures), _BATCH_SIZE))
+        return activation_ranges(checkpoint.network, (centre_crops(each, checkpoint.preprocessing) for each in batches))
+
+    # Every other photo, so that the check also meets unseen ones. Drawings keep dull ones from making a range narrow.
+    photos = evenly_spaced(held_out.pictures[::2], _MOST_RANGE_PICTURES) if held_out else []
+    headroom = {} if len(photos) >= _ENOUGH_PHOTOS else _HEADROOM_WITHOUT_PHOTOS
+    return {
+        name: value * headroom.get(name, 1) for name, value in largest([*draw_pictures(_DRAWINGS, 1), *photos]).items()
+    }
 
 
 def centre_crops(pictures: Sequence[Picture], preprocessing: Preprocessing) -> Tensor:

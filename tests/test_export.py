@@ -59,7 +59,7 @@ def test_a_thousand_outputs_get_imagenets_labels(big_model):
 
 def test_nothing_is_written_if_onnx_disagrees_with_pytorch(tmp_path):
     checkpoint = untrained_checkpoint("compact")
-    checkpoint.network.features[2] = torch.nn.LeakyReLU()
+    checkpoint.network.features[3] = torch.nn.LeakyReLU()
     with pytest.raises(AlexserveError, match="differ from PyTorch"):
         export(checkpoint, tmp_path / "out")
     assert not (tmp_path / "out").exists()
@@ -183,8 +183,8 @@ def test_another_network_is_refused(content, tmp_path):
 
 
 def test_a_checkpoint_from_a_newer_release_is_refused(tmp_path):
-    torch.save({"format_version": 2}, tmp_path / "checkpoint.pt")
-    with pytest.raises(AlexserveError, match="format version 2"):
+    torch.save({"format_version": 3}, tmp_path / "checkpoint.pt")
+    with pytest.raises(AlexserveError, match="format version 3"):
         load_source(str(tmp_path))
 
 
