@@ -27,9 +27,12 @@ SEEDS: Final = (0, 1, 2)
 TRAINING_PICTURES: Final = 800  # few enough to overfit, which most of the claims are about
 TARGET_ERROR: Final = 40
 NARROW: Final = Path(__file__).with_name("narrow.toml")
+GENTLE_START: Final = {"start": {"weights": "he", "pixels": "standardise"}}  # the paper's own saturates tanh
 VARIANTS: Final[dict[str, dict[str, Any]]] = {
     "whole recipe": {},
     "tanh": {"network": {"activation": "tanh"}},
+    "gentle start": GENTLE_START,
+    "gentle start, tanh": {"network": {"activation": "tanh"}, **GENTLE_START},
     "no dropout": {"network": {"dropout": 0}},
     "no normalisation": {"network": {"normalisation": "none"}},
     "no overlap": {"network": {"overlapping_pooling": False}},
@@ -91,10 +94,11 @@ def report(results: dict[str, Runs], held_out_error: Callable[[np.ndarray], np.n
 
 
 def plot(results: dict[str, Runs], file: Path) -> None:
-    (base_name, base), *others = results.items()
+    pairs = [("gentle start", "gentle start, tanh"), *(("whole recipe", name) for name in results if name[:3] == "no ")]
     figure = Figure((10, 5.5), layout="constrained")
-    for axes, (name, runs) in zip(figure.subplots(2, 3, sharex=True, sharey=True).flat, others, strict=True):
-        for label, each, colour in [(base_name, base, "tab:gray"), (name, runs, "tab:red")]:
+    for axes, pair in zip(figure.subplots(2, 3, sharex=True, sharey=True).flat, pairs, strict=True):
+        for label, colour in zip(pair, ["tab:gray", "tab:red"], strict=True):
+            each = results[label]
             epochs = 1 + np.arange(each.training_curve.shape[1])
             axes.plot(epochs, each.held_out_curve.mean(0), color=colour, label=label)
             axes.plot(epochs, each.training_curve.mean(0), color=colour, linestyle="--")
