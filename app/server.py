@@ -1,5 +1,6 @@
 """Putting the application together, and running it."""
 
+import gc
 import logging
 import signal
 import socket
@@ -80,6 +81,7 @@ def _serve(
         if not worker:
             announce_engine(engine)
         ready()
+        gc.freeze()  # or each full collection walks every module, and stops all threads meanwhile
         config = uvicorn.Config(app, log_config=None, access_log=False, ws="none", backlog=_BACKLOG)
         uvicorn.Server(config).run([listener])
 

@@ -1,20 +1,23 @@
 -- For wrk: posts photos in turn, and counts the replies whose top label is the expected one.
 -- Run it with one connection for each thread, so that a reply always belongs to the thread's last request.
--- The arguments: a folder of files named 1 to N, each a line with the label and then a whole request; N; and the
--- pattern that finds a reply's label.
+-- The arguments: a folder of files named 1 to N, each a line with the label and then a whole request; N; the
+-- number of threads; and the pattern that finds a reply's label.
 
 local threads = {}
 
 function setup(thread)
   table.insert(threads, thread)
-  thread:set("turn", #threads * 7)
+  thread:set("id", #threads)
 end
 
 function init(args)
-  photos, right, wrong, pattern = {}, 0, 0, args[3]
-  for number = 1, tonumber(args[2]) do
+  photos, turn, right, wrong, pattern = {}, 0, 0, 0, args[4]
+  -- Only its own share. wrk counts the replies that come while later threads are still reading, but not that time.
+  local count = tonumber(args[2])
+  for number = (id - 1) % count + 1, count, tonumber(args[3]) do
     local file = io.open(args[1] .. "/" .. number, "rb")
-    photos[number] = { label = file:read("*l"):sub(1, -2), post = file:read("*a") }
+    local label = file:read("*l"):sub(1, -2)
+    table.insert(photos, { label = label, post = file:read("*a") })
     file:close()
   end
 end

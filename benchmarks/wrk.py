@@ -54,7 +54,8 @@ def load(origin: str, process: psutil.Process, wire: Wire, key: AnswerKey, conne
             lines = [label, f"POST {wire.route} HTTP/1.1", *map(": ".join, headers.items()), "", ""]
             Path(scratch, str(number)).write_bytes("\r\n".join(lines).encode() + body)
         options = [f"-t{connections}", f"-c{connections}", f"-d{seconds}", "--timeout=60"]
-        script = [f"-s{Path(__file__).with_name('photos.lua')}", origin, "--", scratch, str(len(key)), wire.label]
+        arguments = [scratch, str(len(key)), str(connections), wire.label]
+        script = [f"-s{Path(__file__).with_name('photos.lua')}", origin, "--", *arguments]
         done = subprocess.run(["wrk", *options, *script], capture_output=True, text=True, check=True)
     _wait_until_idle(process)
     return Round(*map(float, done.stdout.splitlines()[-1].split()))

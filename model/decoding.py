@@ -17,6 +17,7 @@ from alexserve.model.resizing import resize
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image
 
+_READ_SIZE: Final = 1 << 20  # after each read, a worker must wait for the GIL again
 _LONGEST_SIDE: Final = 1_000_000  # Pillow spends memory on each row, however narrow
 # libjpeg can decode at 1/2, 1/4 or 1/8 size. Stopping at twice the size wanted leaves the antialiasing to the resize.
 _DRAFT_SIZE: Final = (2 * PICTURE_SIZE, 2 * PICTURE_SIZE)
@@ -84,6 +85,7 @@ class Decoder:
             raise UnreadableImage(why_unopened(file.read(HEAD_SIZE))) from error
         self._require_within_limits(image)
         full_size = image.size
+        image.decodermaxblock = max(image.decodermaxblock, _READ_SIZE)
         # Only JPEG: a HEIC draft is its thumbnail, which need not show the same picture.
         draft = image.draft(None, _DRAFT_SIZE) if isinstance(image, JpegImagePlugin.JpegImageFile) else None
         with self._budget.holding(decoding_cost(image, full_size)):
