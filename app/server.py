@@ -33,6 +33,8 @@ from alexserve.model.errors import AlexserveError
 log = logging.getLogger(__name__)
 
 _BACKLOG: Final = 2048
+# A worker needs the GIL for moments. Waiting for it behind a busy event loop would leave its core idle.
+_GIL_PATIENCE_SECONDS: Final = 5e-5
 
 
 def create_app(engine: Engine, settings: Settings, worker: int | None = None) -> FastAPI:
@@ -81,6 +83,7 @@ def _serve(
         if not worker:
             announce_engine(engine)
         ready()
+        sys.setswitchinterval(_GIL_PATIENCE_SECONDS)
         gc.freeze()  # or each full collection walks every module, and stops all threads meanwhile
         config = uvicorn.Config(app, log_config=None, access_log=False, ws="none", backlog=_BACKLOG)
         uvicorn.Server(config).run([listener])

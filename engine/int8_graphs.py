@@ -6,11 +6,11 @@ from typing import Final
 
 import numpy as np
 
+from alexserve.engine.feature_maps import FeatureMaps, OfTenCrops, OfTheCentre
 from alexserve.engine.float_graphs import end_trunk
 from alexserve.engine.graph import Floats, Graph, Weights, integers
 from alexserve.engine.head import Mask
 from alexserve.engine.quantising import TINY, quantise_dense, quantise_kernels
-from alexserve.engine.windows import Layout, Rows
 from alexserve.model.architecture import (
     LRN_ALPHA,
     LRN_BIAS,
@@ -22,8 +22,6 @@ from alexserve.model.architecture import (
 from alexserve.model.geometry import PICTURE_SIZE
 from alexserve.model.manifest import Preprocessing
 
-_CHANNELS_FIRST: Final = [0, 3, 1, 2]
-_CHANNELS_LAST: Final = [0, 2, 3, 1]
 _ZERO: Final = np.uint8(0)
 
 
@@ -32,18 +30,19 @@ def trunk(
 ) -> bytes:
     """One uint8 picture -> what `end_trunk` says."""
     graph = Graph("pictures", np.uint8, [1, PICTURE_SIZE, PICTURE_SIZE, 3])
-    table = _Table(graph, crops)
+    maps = OfTheCentre(graph) if crops == 1 else OfTenCrops(graph)
+    layers = _Layers(graph, maps)
     for stage in architecture.stages:
         weight, bias = weights[f"{stage.name}.weight"], weights[f"{stage.name}.bias"]
         if stage is architecture.stages[0]:
-            table.convolve_pixels(stage, weight, bias, preprocessing, ranges[stage.name])
+            layers.convolve_pixels(stage, weight, bias, preprocessing, ranges[stage.name])
         else:
-            table.convolve(stage, weight, bias, ranges[stage.name])
+            layers.convolve(stage, weight, bias, ranges[stage.name])
         if stage.lrn:
-            table.normalise(ranges[stage.lrn_name])
+            layers.normalise(ranges[stage.lrn_name])
         if stage.pool:
-            table.pool(architecture.pool_size)
-    return end_trunk(graph, table.maps(), architecture, (1, crops), table.to_float)
+            layers.pool(architecture.pool_size)
+    return end_trunk(graph, maps.of_each_crop(), architecture, (1, crops), layers.to_float)
 
 
 def dense(graph: Graph, x: str, layer: str, weights: Weights, mask: Mask | None) -> str:
@@ -58,18 +57,9 @@ def dense(graph: Graph, x: str, layer: str, weights: Weights, mask: Mask | None)
     return graph("Add", graph("Mul", graph("Mul", x, row_scale), weight_scale), weights[f"{layer}.bias"])
 
 
-class _Table:
-    """The current layer's uint8 values, one row for each distinct position (see `windows`), and the next steps.
-
-    The transposes around each operator cost nothing: ONNX Runtime cancels them against its channels-last kernels.
-    Naming those kernels here would escape its guard against saturation on CPUs without VNNI.
-    """
-
-    def __init__(self, graph: Graph, crops: int) -> None:
-        self._graph = graph
-        self._values = graph("Transpose", graph.input, perm=_CHANNELS_FIRST)
-        self._layout = Layout.of_pixels(crops)
-        self._channels = 3
+class _Layers:
+    def __init__(self, graph: Graph, maps: FeatureMaps) -> None:
+        self._graph, self._maps = graph, maps
         self._scale = np.float32(1)
 
     def convolve_pixels(
@@ -79,8 +69,7 @@ class _Table:
         mean, std = 255 * np.array([preprocessing.mean, preprocessing.std], np.float32)
         # Three channels leave vector units idle. Regrouped into 4 x 4 blocks, 11 x 11 x 3 becomes 3 x 3 x 48.
         block, blocks = stage.stride, math.ceil(stage.kernel / stage.stride)
-        self._gather(block, block, stage.padding, padding_value=np.rint(mean))
-        self._channels *= block * block
+        self._maps.regroup_pixels(block, stage.padding, np.rint(mean))
         spare = (0, block * blocks - stage.kernel)
         weight = np.pad(weight / std[:, None, None], [(0, 0), (0, 0), spare, spare])
         weight = weight.reshape(-1, 3, blocks, block, blocks, block).transpose(0, 3, 5, 1, 2, 4)
@@ -97,51 +86,33 @@ class _Table:
         bias = bias / (self._scale * weight_scale)
         if subtract is not None:
             bias -= levels.sum(axis=(2, 3)) @ subtract
-        self._gather(stage.kernel, stage.stride, stage.padding)
+        geometry = self._maps.windows(stage.kernel, stage.stride, stage.padding)
         scale = np.float32(largest / 255)
-        self._values = self._graph(
+        self._maps.values = self._graph(
             "QLinearConv",
-            *(self._values, self._scale, _ZERO),
-            *(levels, weight_scale, np.zeros(stage.width, np.int8)),
+            *(self._maps.values, self._scale, _ZERO),
+            *(levels.reshape(stage.width, -1, *geometry["kernel_shape"]), weight_scale, np.zeros(stage.width, np.int8)),
             *(scale, _ZERO),
             np.rint(bias).astype(np.int32),
             group=stage.groups,
+            **geometry,
         )
-        self._channels, self._scale = stage.width, scale
+        self._maps.channels, self._scale = stage.width, scale
 
     def normalise(self, largest: float) -> None:
         """Local response normalisation, spelled out: ONNX Runtime's operator takes thrice the rest of the network."""
         graph = self._graph
-        x = graph("DequantizeLinear", graph("Unsqueeze", self._rows(), integers(0, 1)), self._scale)
+        x = graph("DequantizeLinear", graph("Unsqueeze", self._maps.rows(), integers(0, 1)), self._scale)
         window = {"kernel_shape": [1, LRN_SIZE], "pads": [0, LRN_SIZE // 2] * 2, "count_include_pad": 1}
         mean_square = graph("AveragePool", graph("Mul", x, x), **window)
         root = graph("Sqrt", graph("Add", graph("Mul", mean_square, np.float32(LRN_ALPHA)), np.float32(LRN_BIAS)))
         x = graph("Div", x, graph("Mul", root, graph("Sqrt", root)))  # the power of 3/4
         self._scale = np.float32(largest / 255)
-        self._values = graph("Transpose", graph("QuantizeLinear", x, self._scale, _ZERO), perm=_CHANNELS_FIRST)
+        self._maps.replace_rows(graph("QuantizeLinear", x, self._scale, _ZERO))
 
     def pool(self, size: int) -> None:
-        self._gather(size, POOL_STRIDE, padding=0)
-        self._values = self._graph("MaxPool", self._values, kernel_shape=[1, size**2])
-
-    def maps(self) -> str:
-        """Each crop's own, [crops, channels, height, width]."""
-        return self._look_up(self._rows(), self._layout.rows)
+        geometry = self._maps.windows(size, POOL_STRIDE, padding=0)
+        self._maps.values = self._graph("MaxPool", self._maps.values, **geometry)
 
     def to_float(self, value: str) -> str:
         return self._graph("DequantizeLinear", value, self._scale)
-
-    def _gather(self, size: int, stride: int, padding: int, padding_value: Floats | int = 0) -> None:
-        """Lay each distinct window out as one line of an image, [1, channels, windows, size * size]."""
-        rows = self._rows()
-        if padding:
-            rows = self._graph("Concat", rows, np.full((1, self._channels), padding_value, np.uint8), axis=0)
-        windows, self._layout = self._layout.windows(size, stride, padding)
-        self._values = self._look_up(rows, windows[None])
-
-    def _rows(self) -> str:
-        channels_last = self._graph("Transpose", self._values, perm=_CHANNELS_LAST)
-        return self._graph("Reshape", channels_last, integers(-1, self._channels))
-
-    def _look_up(self, rows: str, indices: Rows) -> str:
-        return self._graph("Transpose", self._graph("Gather", rows, indices), perm=_CHANNELS_FIRST)
