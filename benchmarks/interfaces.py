@@ -92,7 +92,7 @@ def throughputs(name: str, folder: Path, photos: list[Path], seconds: int, scrat
         servers.alexserve(folder) as server,
     ):
         model = engine.model()
-        start_up = command("predict", photos[0], "--model", folder)
+        start_up = min(command("predict", photos[0], "--model", folder) for _ in range(3))
         yield f"`predict` on one picture: {start_up:.2f} s. `--help`: {command('--help'):.2f} s."
         for title, question, feature, options in [
             ("ten crops", Predict(model, 10), "predict", {"crops": 10}),
