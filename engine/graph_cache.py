@@ -10,6 +10,7 @@ from zipfile import BadZipFile, ZipFile
 
 from alexserve.engine.cpu_runner import Graphs
 from alexserve.model import architecture
+from alexserve.model.errors import NoCache
 from alexserve.model.manifest import Manifest
 from alexserve.model.storage import cache_folder, replace_files
 
@@ -20,7 +21,10 @@ _MOST_ENTRIES: Final = 8
 
 def cached_graphs(manifest: Manifest, derive: Callable[[], Graphs]) -> Graphs:
     """A cache that is missing, damaged or read-only costs only time."""
-    path = cache_folder() / "graphs" / f"{_key(manifest)}.zip"
+    try:
+        path = cache_folder() / "graphs" / f"{_key(manifest)}.zip"
+    except NoCache:
+        return derive()
     try:
         with ZipFile(path) as archive:  # which checks each graph's CRC
             return iter([archive.read(name) for name in archive.namelist()])

@@ -33,6 +33,10 @@ class UnusableData(AlexserveError):
     code = "unusable_data"
 
 
+class NoCache(AlexserveError):
+    code = "no_cache"
+
+
 class DeviceUnavailable(AlexserveError):
     code = "device_unavailable"
 

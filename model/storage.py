@@ -9,13 +9,16 @@ from typing import Final
 
 from platformdirs import user_cache_path
 
-from alexserve.model.errors import InvalidRequest
+from alexserve.model.errors import InvalidRequest, NoCache
 
 STAGING_PREFIX: Final = ".partial-"
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("ALEXSERVE_CACHE") or user_cache_path("alexserve", appauthor=False))
+    try:
+        return Path(os.environ.get("ALEXSERVE_CACHE") or user_cache_path("alexserve", appauthor=False))
+    except RuntimeError as error:
+        raise NoCache("this user has no home folder: set ALEXSERVE_CACHE to a folder to keep models in") from error
 
 
 def require_room(folder: Path, names: Iterable[str]) -> None:

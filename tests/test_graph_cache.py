@@ -1,4 +1,5 @@
 import shutil
+import sys
 
 import pytest
 
@@ -36,6 +37,16 @@ def test_a_damaged_entry_is_made_again(damage, cache, small_model):
 def test_a_cache_that_cannot_be_written_is_no_obstacle(cache, small_model):
     cache.write_text("a file is in the way")
     assert answer(small_model).predictions
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's rules for the home folder")
+def test_a_user_with_no_home_can_still_serve(small_model, monkeypatch):
+    for name in ("ALEXSERVE_CACHE", "HOME", "XDG_CACHE_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("os.getuid", lambda: 2**31 - 7)  # as in a container that is run under any number
+    assert answer(small_model).predictions
+    with pytest.raises(AlexserveError, match="set ALEXSERVE_CACHE"):
+        answer("imagenet")
 
 
 def test_a_warm_cache_does_not_hide_a_damaged_model(cache, small_model, tmp_path):
