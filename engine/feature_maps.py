@@ -82,7 +82,7 @@ class OfTenCrops(FeatureMaps):
 
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
-        self._layout = Layout.of_pixels(len(CROPS))
+        self._layout = Layout.of_pixels()
 
     def regroup_pixels(self, block: int, padding: int, colour: Floats) -> None:
         self.windows(block, block, padding, colour)

@@ -23,9 +23,9 @@ class Layout:
     row_count: int
 
     @classmethod
-    def of_pixels(cls, crops: int) -> "Layout":
+    def of_pixels(cls) -> "Layout":
         pixels = np.arange(PICTURE_SIZE**2).reshape(PICTURE_SIZE, PICTURE_SIZE)
-        return cls(np.array([crop.of(pixels) for crop in CROPS[:crops]], np.int32), pixels.size)
+        return cls(np.array([crop.of(pixels) for crop in CROPS], np.int32), pixels.size)
 
     def windows(self, size: int, stride: int, padding: int) -> tuple[Rows, "Layout"]:
         """The rows under each distinct window, [windows, size * size], and the layout of the layer that they give.

@@ -35,7 +35,8 @@ _HEADROOM_WITHOUT_PHOTOS: Final = {"conv3": 1.5, "conv4": 2, "conv5": 2.5}
 
 class Trials:
     def __init__(self, checkpoint: Checkpoint, weights: Weights, held_out: HeldOut | None) -> None:
-        self._network = (checkpoint.network.architecture, checkpoint.preprocessing, weights)
+        self._architecture = checkpoint.network.architecture
+        self._preprocessing, self._weights = checkpoint.preprocessing, weights
         self._pictures = held_out.pictures if held_out else draw_pictures(_DRAWINGS, seed=2)
         self._classes = held_out.classes if held_out else None
         self._ranges = _ranges(checkpoint, held_out)
@@ -44,7 +45,7 @@ class Trials:
         """The outputs at each precision that needs a calibration of its own."""
 
     def int8(self) -> Int8 | None:
-        if self._network[0].activation != "relu":
+        if self._architecture.activation != "relu":
             return None
         reduced = self._on_a_cpu(self._ranges)
         check = check_precision(reduced.logits, self._exact.logits, self._classes)
@@ -58,33 +59,31 @@ class Trials:
 
     def fp16(self) -> PrecisionCheck | None:
         """None where it might overflow, which a CPU need not show: it keeps 32 bits between layers."""
-        sizes = [*self._ranges.values(), *(max(each.max(), -each.min()) for each in self._network[2].values())]
+        sizes = [*self._ranges.values(), *(max(each.max(), -each.min()) for each in self._weights.values())]
         if max(sizes) > _LARGEST_FP16_ACTIVATION:
             return None
         rows = evenly_spaced(range(len(self._pictures)), _MOST_FP16_PICTURES)
         try:
-            reduced = run_over([self._pictures[row] for row in rows], GpuRunner(*self._network, "fp16", "cpu"))
+            runner = GpuRunner(self._architecture, self._preprocessing, self._weights, "fp16", "cpu")
+            reduced = run_over([self._pictures[row] for row in rows], runner)
         except InferenceFailed:
             return None
         classes = None if self._classes is None else self._classes[rows]
         return check_precision(reduced.logits, self._exact.logits[rows], classes)
 
     def _on_a_cpu(self, ranges: Mapping[str, float] | None) -> Outputs:
-        graphs = cpu_graphs(*self._network, ranges)
-        return run_over(self._pictures, CpuRunner(self._network[0], "int8" if ranges else "fp32", graphs))
+        graphs = cpu_graphs(self._architecture, self._preprocessing, self._weights, ranges)
+        return run_over(self._pictures, CpuRunner(self._architecture, "int8" if ranges else "fp32", graphs))
 
 
 def _ranges(checkpoint: Checkpoint, held_out: HeldOut | None) -> dict[str, float]:
-    def largest(pictures: Sequence[Picture]) -> dict[str, float]:
-        batches = (pictures[start : start + _BATCH_SIZE] for start in range(0, len(pictures), _BATCH_SIZE))
-        return activation_ranges(checkpoint.network, (centre_crops(each, checkpoint.preprocessing) for each in batches))
-
     # Every other photo, so that the check also meets unseen ones. Drawings keep dull ones from making a range narrow.
     photos = evenly_spaced(held_out.pictures[::2], _MOST_RANGE_PICTURES) if held_out else []
+    pictures = [*draw_pictures(_DRAWINGS, seed=1), *photos]
+    batches = (pictures[start : start + _BATCH_SIZE] for start in range(0, len(pictures), _BATCH_SIZE))
+    largest = activation_ranges(checkpoint.network, (centre_crops(each, checkpoint.preprocessing) for each in batches))
     headroom = {} if len(photos) >= _ENOUGH_PHOTOS else _HEADROOM_WITHOUT_PHOTOS
-    return {
-        name: value * headroom.get(name, 1) for name, value in largest([*draw_pictures(_DRAWINGS, 1), *photos]).items()
-    }
+    return {name: value * headroom.get(name, 1) for name, value in largest.items()}
 
 
 def centre_crops(pictures: Sequence[Picture], preprocessing: Preprocessing) -> Tensor:

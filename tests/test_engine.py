@@ -71,7 +71,7 @@ def test_rounding_keeps_each_weight_and_each_kernels_sum_close():
 def test_shared_windows_are_exactly_each_crops_own():
     random = np.random.default_rng(0)
     picture = random.integers(1, 9, (256, 256))
-    table, layout = picture.ravel(), Layout.of_pixels(10)
+    table, layout = picture.ravel(), Layout.of_pixels()
     maps = np.array([crop.of(picture) for crop in CROPS])
     for size, stride, padding in [(11, 4, 2), (3, 2, 0), (5, 1, 2), (3, 2, 0), (3, 1, 1), (3, 1, 1)]:
         kernel = random.integers(1, 9, (size, size))
