@@ -1,3 +1,3 @@
-from alexserve.cli import main
+from alexserve.cli.main import main
 
 main()

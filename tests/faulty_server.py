@@ -4,7 +4,7 @@ import os
 import time
 from pathlib import Path
 
-from alexserve.cli import main
+from alexserve.cli.main import main
 from alexserve.engine.questions import Question
 from alexserve.engine.runtime import Session
 

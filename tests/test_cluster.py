@@ -9,7 +9,11 @@ import pytest
 
 from tests.processes import ROOT, error_line, run
 
-WITHOUT_RAY = [sys.executable, "-c", "import sys; sys.modules['ray'] = None; from alexserve.cli import main; main()"]
+WITHOUT_RAY = [
+    sys.executable,
+    "-c",
+    "import sys; sys.modules['ray'] = None; from alexserve.cli.main import main; main()",
+]
 ISOLATED = [
     *("unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"),
     *("sh", "-c", 'ip link set lo up && "$@"; exit $?', "sh"),

@@ -5,15 +5,15 @@ from typing import Any, get_args
 
 import click
 
+from alexserve.cli.options import FOLDER
 from alexserve.model.options import Preset
 
-_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _out_option = click.option("--out", type=click.Path(path_type=Path), required=True, help="The model folder to write.")
 
 
 @click.command()
-@click.argument("data", type=_FOLDER)
+@click.argument("data", type=FOLDER)
 @_out_option
 @click.option("--arch", type=click.Choice(get_args(Preset)), help="[default: compact, or that of --init]")
 @click.option("--init", metavar="imagenet|FILE", help="Fine-tune these weights: a state dict, or a training folder.")
@@ -38,7 +38,7 @@ def train(data: Path, out: Path, resume: bool, **choices: Any) -> None:
 @click.command()
 @click.argument("source")
 @_out_option
-@click.option("--data", type=_FOLDER, help="Held-out pictures, one folder for each class, to calibrate on.")
+@click.option("--data", type=FOLDER, help="Held-out pictures, one folder for each class, to calibrate on.")
 @click.option("--labels", type=_FILE, help="A state dict's labels, one to a line.")
 def export(source: str, out: Path, data: Path | None, labels: Path | None) -> None:
     """Turn weights into a model folder, checked against PyTorch.

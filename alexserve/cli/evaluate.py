@@ -1,0 +1,42 @@
+"""`alexserve evaluate`."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import click
+
+from alexserve.cli.options import CROPS, FOLDER, coverage_option, engine_options, open_engine
+from alexserve.model.options import CropCount
+
+log = logging.getLogger(__name__)
+
+
+@click.command()
+@click.argument("data", type=FOLDER)
+@engine_options
+@click.option("--crops", type=CROPS, default=10, help="Which answers the detailed figures are for.")
+@coverage_option
+@click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the table.")
+@click.option("--report", type=click.Path(dir_okay=False, path_type=Path), help="Also write an HTML report here.")
+def evaluate(
+    data: Path, crops: CropCount, coverage: float, as_json: bool, report: Path | None, **engine_choices: Any
+) -> None:
+    """Measure a model on labelled pictures.
+
+    DATA has one folder for each class, named after its label, or a `val/` that does.
+    """
+    from alexserve.evaluation import terminal
+    from alexserve.evaluation.report import require_report_path, write_report
+    from alexserve.evaluation.scores import summarise
+    from alexserve.evaluation.survey import survey
+
+    if report:
+        require_report_path(report)
+    with open_engine(**engine_choices) as engine:
+        findings = survey(engine, data, coverage)
+    summary = summarise(findings, crops)
+    print(summary.model_dump_json(indent=2) if as_json else "\n".join(terminal.lines(summary)))
+    if report:
+        write_report(report, findings, summary)
+        log.info("Wrote %s", report)

@@ -1,0 +1,47 @@
+"""The `alexserve` command."""
+
+import sys
+from io import TextIOWrapper
+
+import click
+
+from alexserve.cli.console import show_messages
+from alexserve.cli.evaluate import evaluate
+from alexserve.cli.predict import predict
+from alexserve.cli.serve import cluster, serve
+from alexserve.cli.train import export, train
+from alexserve.model.errors import AlexserveError
+from alexserve.model.text import printable
+
+
+@click.group(
+    commands=[serve, cluster, predict, evaluate, train, export],
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 110},
+)
+@click.version_option(package_name="alexserve")
+def commands() -> None:
+    """Train an AlexNet, export it to ONNX and serve it.
+
+    A MODEL is `flowers` (built in; knows five flowers), `imagenet` (1000 classes; downloaded on first use), or a
+    folder that `train` or `export` wrote.
+    """
+
+
+def main() -> None:
+    """Run a command. An error is one line on standard error."""
+    show_messages()
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # whatever the locale, every label and file name can be written
+    try:
+        sys.exit(commands(prog_name="alexserve", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.Abort:
+        sys.exit(130)
+    except click.ClickException as error:
+        message, status = error.format_message(), error.exit_code
+    except (AlexserveError, OSError) as error:
+        message, status = str(error), 1
+    print(f"alexserve: {printable(message)}", file=sys.stderr)
+    sys.exit(status)

@@ -1,0 +1,39 @@
+"""The options that several commands share."""
+
+import logging
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, get_args
+
+import click
+
+from alexserve.cli.settings_options import Command
+from alexserve.model.options import COVERAGE, CropCount, DeviceChoice, PrecisionChoice
+
+if TYPE_CHECKING:
+    from alexserve.engine.core import Engine
+
+log = logging.getLogger(__name__)
+
+FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+CROPS = click.Choice(get_args(CropCount))
+coverage_option = click.option(
+    "--coverage", type=float, default=COVERAGE, help="How often a prediction set must hold the true label."
+)
+
+
+def engine_options(command: Command) -> Command:
+    command = click.option("--precision", type=click.Choice(get_args(PrecisionChoice)), default="auto")(command)
+    command = click.option("--device", type=click.Choice(get_args(DeviceChoice)), default="auto")(command)
+    return click.option("--model", metavar="MODEL", help="[default: flowers]")(command)
+
+
+def open_engine(model: str | None, device: DeviceChoice, precision: PrecisionChoice) -> "closing[Engine]":
+    from alexserve.catalog import BUILT_IN_NOTICE, find_models
+    from alexserve.engine.core import Engine
+
+    if model is None:
+        log.info(BUILT_IN_NOTICE)
+    engine = Engine(find_models([] if model is None else [model]), device, precision)
+    log.info("Running on %s (%s) in %s", engine.device, engine.device_reason, engine.model().runner.precision)
+    return closing(engine)

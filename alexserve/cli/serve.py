@@ -1,0 +1,59 @@
+"""`alexserve serve` and `alexserve cluster`."""
+
+import logging
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from alexserve.app.ray_environment import prepare_for_ray
+from alexserve.app.settings import ClusterSettings, ServerSettings
+from alexserve.cli.console import show_messages
+from alexserve.cli.settings_options import model_argument, settings_options
+from alexserve.model.errors import AlexserveError
+
+log = logging.getLogger(__name__)
+
+_show_server_messages = partial(show_messages, serving=True)
+
+
+def _served(models: Sequence[str]) -> dict[str, Path]:
+    from alexserve.catalog import BUILT_IN, BUILT_IN_NOTICE, find_models
+
+    folders = find_models(models)
+    if BUILT_IN in folders.values():
+        log.info(BUILT_IN_NOTICE)
+    return folders
+
+
+@click.command()
+@model_argument
+@settings_options(ServerSettings)
+def serve(models: Sequence[str], **options: Any) -> None:
+    """Serve models over HTTP. The first MODEL is the default one."""
+    _show_server_messages()
+    settings = ServerSettings.checked(options)
+    from alexserve.app.server import run
+
+    run(_served(models), settings, _show_server_messages)
+
+
+@click.command()
+@model_argument
+@settings_options(ClusterSettings)
+def cluster(models: Sequence[str], **options: Any) -> None:
+    """Serve models as replicas on a Ray cluster. Every node needs each MODEL at the same path."""
+    _show_server_messages()
+    settings = ClusterSettings.checked(options)
+    if click.get_current_context().get_parameter_source("api_key") is click.core.ParameterSource.COMMANDLINE:
+        raise click.UsageError("Ray records this command line and shows it: give the key as ALEXSERVE_API_KEY")
+    prepare_for_ray(settings)
+    try:
+        from alexserve.app.cluster import run
+    except ModuleNotFoundError as error:
+        raise AlexserveError(
+            f'a cluster needs {error.name}: in the alexserve checkout, run pip install ".[ray]"'
+        ) from None
+    run(_served(models), settings, _show_server_messages)
