@@ -12,7 +12,7 @@ from alexserve.engine.runner import GREY, Runner
 from alexserve.engine.runtime import Device
 from alexserve.engine.trust import Trust
 from alexserve.model.errors import UnusableModel, one_line
-from alexserve.model.manifest import ONNX_FILE, read_manifest
+from alexserve.model.manifest import read_manifest, read_onnx, verify_onnx
 from alexserve.model.options import CropCount, PrecisionChoice
 
 
@@ -22,6 +22,7 @@ class LoadedModel:
         self.folder = folder
         self.device = device
         self.manifest = read_manifest(folder)
+        verify_onnx(folder, self.manifest)
         try:
             self.runner = self._runner(precision == "auto", threads)
             self.try_out()
@@ -57,4 +58,4 @@ class LoadedModel:
         return CpuRunner(architecture, "fp32", derive(), threads)
 
     def _weights(self) -> Weights:
-        return weights_in((self.folder / ONNX_FILE).read_bytes())
+        return weights_in(read_onnx(self.folder, self.manifest))

@@ -1,6 +1,9 @@
 """The model folder: `model.onnx`, and the `manifest.json` that describes it."""
 
 import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BufferedReader
 from pathlib import Path
 from typing import Final, Literal
 
@@ -65,20 +68,41 @@ def is_model_folder(folder: Path) -> bool:
 
 
 def read_manifest(folder: Path) -> Manifest:
-    """It is checked against the ONNX file."""
+    with _opened(folder / MANIFEST_FILE) as file:
+        text = file.read().decode("utf-8-sig", errors="replace")
     try:
-        text = (folder / MANIFEST_FILE).read_text(encoding="utf-8-sig", errors="replace")
         require_known_format(_Versioned.model_validate_json(text).format_version, FORMAT_VERSION, folder)
-        manifest = Manifest.model_validate_json(text)
-        with (folder / ONNX_FILE).open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256")
-    except OSError as error:
-        raise UnusableModel(f"{folder} is not a whole model folder: {error.filename}: {error.strerror}") from error
+        return Manifest.model_validate_json(text)
     except ValidationError as error:
         raise UnusableModel(f"{folder / MANIFEST_FILE} is damaged: {first_fault(error)}") from error
-    if digest.hexdigest() != manifest.onnx_sha256:
+
+
+def read_onnx(folder: Path, manifest: Manifest) -> bytes:
+    """The bytes that are returned are the ones that were checked, even if the file is replaced meanwhile."""
+    with _opened(folder / ONNX_FILE) as file:
+        content = file.read()
+    _require_hash(hashlib.sha256(content).hexdigest(), folder, manifest)
+    return content
+
+
+def verify_onnx(folder: Path, manifest: Manifest) -> None:
+    """Check the file without holding it in memory."""
+    with _opened(folder / ONNX_FILE) as file:
+        _require_hash(hashlib.file_digest(file, "sha256").hexdigest(), folder, manifest)
+
+
+def _require_hash(sha256: str, folder: Path, manifest: Manifest) -> None:
+    if sha256 != manifest.onnx_sha256:
         raise UnusableModel(f"{folder / ONNX_FILE} is damaged, or is not the file that its manifest describes")
-    return manifest
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[BufferedReader]:
+    try:
+        with path.open("rb") as file:
+            yield file
+    except OSError as error:
+        raise UnusableModel(f"{path.parent} is not a whole model folder: {path}: {error.strerror}") from error
 
 
 def require_known_format(version: int, newest_known: int, path: Path) -> None:
