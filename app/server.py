@@ -41,7 +41,11 @@ def create_app(engine: Engine, settings: Settings, worker: int | None = None) ->
     service = Service(engine, settings)
     engine.observer = metrics = Metrics(service, worker)
     app = FastAPI(
-        title="alexserve", summary="Image classification with AlexNet", version=version("alexserve"), redoc_url=None
+        title="alexserve",
+        summary="Image classification with AlexNet",
+        version=version("alexserve"),
+        docs_url=None,  # add_demo serves /docs
+        redoc_url=None,
     )
     for routes in (model_routes, open_inference_routes, hugging_face_routes, torchserve_routes):
         app.include_router(routes(service))
