@@ -1,14 +1,14 @@
 """The figures of an evaluation. `Summary` is what `--json` prints."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Final, NamedTuple
 
+import numpy as np
 from pydantic import BaseModel
 
 from alexserve.engine.results import Failure
-from alexserve.evaluation.survey import Survey, Verdict
+from alexserve.evaluation.survey import Others, Survey, Verdict
 from alexserve.model.options import CropCount, Precision
 
 _BINS: Final = 15
@@ -29,6 +29,22 @@ class ClassScore(BaseModel):
     label: str
     images: int
     top1: float
+    coverage: float | None
+
+
+class OtherScores(BaseModel):
+    unfamiliar: float
+    auroc: float
+
+
+class OtherSummary(OtherScores):
+    """How well `novelty` tells images outside the classes from the labelled ones."""
+
+    folder: str
+    images: int
+    centre_crop: OtherScores
+    ten_crop: OtherScores
+    unreadable: list[Failure]
 
 
 class Summary(Scores):
@@ -43,6 +59,7 @@ class Summary(Scores):
     """The worst first."""
     unmatched_folders: list[str]
     unreadable: list[Failure]
+    other: OtherSummary | None
 
     def comparison(self) -> list[tuple[str, str, str]]:
         """Each figure's name, and its value as text for the centre crop and for ten crops."""
@@ -54,11 +71,16 @@ class Summary(Scores):
             "mean_set_size": ("mean set size", ".2f"),
             "unfamiliar": ("called unfamiliar", ".1%"),
         }
-        return [
+        rows = [
             (name, format(getattr(self.centre_crop, key), style), format(getattr(self.ten_crop, key), style))
             for key, (name, style) in figures.items()
             if getattr(self, key) is not None
         ]
+        if self.other:
+            centre, ten = self.other.centre_crop, self.other.ten_crop
+            rows.append(("other images caught", f"{centre.unfamiliar:.1%}", f"{ten.unfamiliar:.1%}"))
+            rows.append(("AUROC of novelty", f"{centre.auroc:.4f}", f"{ten.auroc:.4f}"))
+        return rows
 
 
 class Bin(NamedTuple):
@@ -69,9 +91,11 @@ class Bin(NamedTuple):
 
 def summarise(survey: Survey, crops: CropCount) -> Summary:
     verdicts, labels = survey.verdicts[crops], survey.model.manifest.labels
-    images, right = Counter(each.truth for each in verdicts), Counter(each.truth for each in verdicts if each.right)
+    by_class: dict[int, list[Verdict]] = {}
+    for verdict in verdicts:
+        by_class.setdefault(verdict.truth, []).append(verdict)
     classes = [
-        ClassScore(label=labels[index], images=count, top1=right[index] / count) for index, count in images.items()
+        ClassScore(label=labels[index], images=len(group), **vars(score(group))) for index, group in by_class.items()
     ]
     scores = {count: score(each) for count, each in survey.verdicts.items()}
     return Summary(
@@ -86,7 +110,33 @@ def summarise(survey: Survey, crops: CropCount) -> Summary:
         classes=sorted(classes, key=lambda each: each.top1),
         unmatched_folders=survey.unmatched_folders,
         unreadable=survey.unreadable,
+        other=_summarise_others(survey, survey.others, crops) if survey.others else None,
     )
+
+
+def _summarise_others(survey: Survey, others: Others, crops: CropCount) -> OtherSummary:
+    scores = {
+        count: OtherScores(
+            unfamiliar=fmean(each.unfamiliar for each in novelties),
+            auroc=auroc([each.novelty or 0 for each in survey.verdicts[count]], [each.score for each in novelties]),
+        )
+        for count, novelties in others.novelties.items()
+    }
+    return OtherSummary(
+        **vars(scores[crops]),
+        folder=str(others.folder),
+        images=len(others.novelties[crops]),
+        centre_crop=scores[1],
+        ten_crop=scores[10],
+        unreadable=others.unreadable,
+    )
+
+
+def auroc(negatives: Sequence[float], positives: Sequence[float]) -> float:
+    """The chance that a positive scores higher than a negative. A tie counts half."""
+    ordered = np.sort(negatives)
+    below, below_or_equal = np.searchsorted(ordered, positives, "left"), np.searchsorted(ordered, positives, "right")
+    return float((below + below_or_equal).mean() / (2 * len(ordered)))
 
 
 def score(verdicts: Sequence[Verdict]) -> Scores:

@@ -1,6 +1,7 @@
 """Running a model over a folder of labelled pictures."""
 
 import logging
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple, get_args
@@ -11,8 +12,8 @@ from alexserve.engine.core import Engine, NamedImage
 from alexserve.engine.loading import LoadedModel
 from alexserve.engine.questions import Question, Seen
 from alexserve.engine.results import Failure, Result
-from alexserve.model.errors import UnusableData
-from alexserve.model.folders import find_held_out
+from alexserve.model.errors import InvalidRequest, UnusableData
+from alexserve.model.folders import find_held_out, find_pictures
 from alexserve.model.labels import match_folders
 from alexserve.model.options import CropCount
 
@@ -30,10 +31,24 @@ class Verdict(NamedTuple):
     covered: bool | None
     set_size: int | None
     unfamiliar: bool | None
+    novelty: float | None = None
 
     @property
     def right(self) -> bool:
         return self.guess == self.truth
+
+
+class Novelty(NamedTuple):
+    score: float
+    unfamiliar: bool
+
+
+class Others(NamedTuple):
+    """The answers for images outside the classes."""
+
+    folder: Path
+    novelties: dict[CropCount, list[Novelty]]
+    unreadable: list[Failure]
 
 
 @dataclass(frozen=True)
@@ -43,6 +58,7 @@ class Survey:
     verdicts: dict[CropCount, list[Verdict]]
     unmatched_folders: list[str]
     unreadable: list[Failure]
+    others: Others | None = None
 
 
 class _BothCropCounts(Question[dict[CropCount, Result]]):
@@ -52,28 +68,57 @@ class _BothCropCounts(Question[dict[CropCount, Result]]):
         return {crops: replace(self, crops=crops).result(seen) for crops in get_args(CropCount)}
 
 
-def survey(engine: Engine, data: Path, coverage: float) -> Survey:
+def survey(engine: Engine, data: Path, coverage: float, other: Path | None = None) -> Survey:
+    """`other` is a folder of unlabelled images that belong to none of the classes."""
     model = engine.model()
     question = _BothCropCounts(model, crops=10, top_k=5, coverage=coverage)
+    other_paths = _find_others(other, model) if other else []
     labels, examples = model.manifest.labels, find_held_out(data)
     matches = match_folders((example.label for example in examples), labels, model.manifest.wordnet_ids)
-    known = [(path, truth) for path, name in examples if (truth := matches[name]) is not None]
-    if not known:
+    truths = {path: truth for path, name in examples if (truth := matches[name]) is not None}
+    if not truths:
         raise UnusableData(f"no class folder in {data} is named after a label of {model.name}, such as {labels[0]!r}")
 
     verdicts: dict[CropCount, list[Verdict]] = {10: [], 1: []}
-    unreadable = []
-    answers = engine.stream(question, (NamedImage.at(path) for path, _ in known))
-    for (path, truth), answer in zip(tqdm(known, unit="picture", leave=False, disable=None), answers, strict=True):
+    unreadable: list[Failure] = []
+    for path, crops, result in _results(engine, question, data, truths, unreadable):
+        verdicts[crops].append(judge(result, path, truths[path], labels[truths[path]]))
+    others = _survey_others(engine, question, other, other_paths) if other else None
+    unmatched = [name for name, index in matches.items() if index is None]
+    return Survey(model, coverage, verdicts, unmatched, unreadable, others)
+
+
+def _find_others(folder: Path, model: LoadedModel) -> list[Path]:
+    if not model.trust:
+        raise InvalidRequest(
+            f"--other measures novelty, and {model.name} has none because it is not calibrated: "
+            "`alexserve export --data` calibrates a model"
+        )
+    if not (paths := list(find_pictures(folder))):
+        raise UnusableData(f"found no images in {folder}, the folder given as --other")
+    return paths
+
+
+def _survey_others(engine: Engine, question: _BothCropCounts, folder: Path, paths: list[Path]) -> Others:
+    others = Others(folder, {10: [], 1: []}, [])
+    for _, crops, result in _results(engine, question, folder, paths, others.unreadable):
+        others.novelties[crops].append(Novelty(result.novelty or 0, bool(result.unfamiliar)))
+    return others
+
+
+def _results(
+    engine: Engine, question: _BothCropCounts, folder: Path, paths: Collection[Path], unreadable: list[Failure]
+) -> Iterator[tuple[Path, CropCount, Result]]:
+    """Each readable image's result for each crop count. The rest are added to `unreadable`."""
+    answers = engine.stream(question, map(NamedImage.at, paths))
+    for path, answer in zip(tqdm(paths, unit="image", leave=False, disable=None), answers, strict=True):
         if isinstance(answer, Failure):
             log.warning("Skipping %s: %s", answer.filename, answer.error.detail)
             unreadable.append(answer)
-            continue
-        for crops, result in answer.items():
-            verdicts[crops].append(judge(result, path, truth, labels[truth]))
-    if not verdicts[10]:
-        raise UnusableData(f"none of the pictures in {data} could be read")
-    return Survey(model, coverage, verdicts, [name for name, index in matches.items() if index is None], unreadable)
+        else:
+            yield from ((path, crops, result) for crops, result in answer.items())
+    if len(unreadable) == len(paths):
+        raise UnusableData(f"none of the images in {folder} could be read")
 
 
 def judge(result: Result, path: Path, truth: int, true_label: str) -> Verdict:
@@ -87,4 +132,5 @@ def judge(result: Result, path: Path, truth: int, true_label: str) -> Verdict:
         covered=None if members is None else true_label in members,
         set_size=None if members is None else len(members),
         unfamiliar=result.unfamiliar,
+        novelty=result.novelty,
     )

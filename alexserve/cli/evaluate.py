@@ -15,12 +15,19 @@ log = logging.getLogger(__name__)
 @click.command()
 @click.argument("data", type=FOLDER)
 @engine_options
+@click.option("--other", type=FOLDER, help="Unlabelled images outside the classes: how many are called unfamiliar?")
 @click.option("--crops", type=CROPS, default=10, help="Which answers the detailed figures are for.")
 @coverage_option
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the table.")
 @click.option("--report", type=click.Path(dir_okay=False, path_type=Path), help="Also write an HTML report here.")
 def evaluate(
-    data: Path, crops: CropCount, coverage: float, as_json: bool, report: Path | None, **engine_choices: Any
+    data: Path,
+    other: Path | None,
+    crops: CropCount,
+    coverage: float,
+    as_json: bool,
+    report: Path | None,
+    **engine_choices: Any,
 ) -> None:
     """Measure a model on labelled pictures.
 
@@ -34,7 +41,7 @@ def evaluate(
     if report:
         require_report_path(report)
     with open_engine(**engine_choices) as engine:
-        findings = survey(engine, data, coverage)
+        findings = survey(engine, data, coverage, other)
     summary = summarise(findings, crops)
     print(summary.model_dump_json(indent=2) if as_json else "\n".join(terminal.lines(summary)))
     if report:
