@@ -1,13 +1,15 @@
 """File -> the central 256 x 256 of the picture that a viewer shows. Training, export and serving all use this."""
 
 import os
+from collections.abc import Callable
 from io import BytesIO
 from pathlib import Path
-from typing import BinaryIO, Final, NamedTuple
+from typing import BinaryIO, Final, NamedTuple, TypeVar
 
 import numpy as np
 from PIL import ExifTags, Image, JpegImagePlugin, UnidentifiedImageError
 
+from alexserve.model.decoding_time import estimated_seconds
 from alexserve.model.errors import AlexserveError, TooLarge, UnreadableImage, one_line
 from alexserve.model.formats import FORMATS, HEAD_SIZE, why_unopened
 from alexserve.model.geometry import PICTURE_SIZE, Box, Picture
@@ -21,6 +23,9 @@ _READ_SIZE: Final = 1 << 20  # after each read, a worker must wait for the GIL a
 _LONGEST_SIDE: Final = 1_000_000  # Pillow spends memory on each row, however narrow
 # libjpeg can decode at 1/2, 1/4 or 1/8 size. Stopping at twice the size wanted leaves the antialiasing to the resize.
 _DRAFT_SIZE: Final = (2 * PICTURE_SIZE, 2 * PICTURE_SIZE)
+_PREVIEW_SIDE: Final = 1024
+
+_View = TypeVar("_View")
 
 
 class _Orientation(NamedTuple):
@@ -47,6 +52,13 @@ class Decoded(NamedTuple):
     """Where it is in the whole upright picture, in that picture's pixels."""
 
 
+class Preview(NamedTuple):
+    jpeg: bytes
+    width: int
+    """Of the whole upright image, as is `height`."""
+    height: int
+
+
 class Decoder:
     """Threads may share one. Together they hold at most `max_megapixels` of decoded pixels."""
 
@@ -62,12 +74,23 @@ class Decoder:
 
     def locate(self, source: ImageSource) -> Decoded:
         """Like `decode`, but also tells which part was kept."""
+        return self._view(source, _central_square)
+
+    def preview(self, source: ImageSource) -> Preview:
+        """The whole upright sRGB frame on white, at most 1,024 pixels on its long side."""
+        return self._view(source, _preview)
+
+    def estimated_seconds(self, source: ImageSource) -> float:
+        """Roughly how long one core takes to decode it. This is quick for any input, and never raises."""
+        return estimated_seconds(source, self._max_pixels)
+
+    def _view(self, source: ImageSource, view: Callable[..., _View]) -> _View:
         try:
             if isinstance(source, Image.Image):
                 self._require_within_limits(source)
-                return _central_square(source)
+                return view(source)
             with BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
-                return self._decode_file(file)
+                return self._decode_file(file, view)
         except AlexserveError:
             raise
         except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
@@ -77,7 +100,7 @@ class Decoder:
                 raise UnreadableImage(f"cannot open the file: {error.strerror}") from error
             raise UnreadableImage(f"the picture is damaged or cut short ({one_line(error)})") from error
 
-    def _decode_file(self, file: BinaryIO) -> Decoded:
+    def _decode_file(self, file: BinaryIO, view: Callable[..., _View]) -> _View:
         try:
             image = Image.open(file, formats=FORMATS)
         except UnidentifiedImageError as error:
@@ -91,8 +114,8 @@ class Decoder:
         with self._budget.holding(decoding_cost(image, full_size)):
             try:
                 if draft is None:
-                    return _central_square(image)
-                return _central_square(image, round(full_size[0] / draft[1][2]), full_size)
+                    return view(image)
+                return view(image, round(full_size[0] / draft[1][2]), full_size)
             finally:
                 image.close()
 
@@ -116,6 +139,19 @@ def _central_square(image: Image.Image, reduction: int = 1, full_size: tuple[int
         picture = np.asarray(Image.fromarray(picture).transpose(orientation.upright))
     upright_size = (height, width) if orientation.swaps_axes else (width, height)
     return Decoded(picture, _central_box(*upright_size, _Orientation()))
+
+
+def _preview(image: Image.Image, reduction: int = 1, full_size: tuple[int, int] | None = None) -> Preview:
+    image.load()
+    orientation = _orientation(image)
+    width, height = full_size or image.size
+    scale = min(1, _PREVIEW_SIDE / max(width, height))
+    size = max(1, round(width * scale)), max(1, round(height * scale))
+    frame = Image.fromarray(resize(image, (0, 0, width / reduction, height / reduction), size))
+    if orientation.upright is not None:
+        frame = frame.transpose(orientation.upright)
+    frame.save(file := BytesIO(), "JPEG", quality=90, subsampling=0)
+    return Preview(file.getvalue(), *((height, width) if orientation.swaps_axes else (width, height)))
 
 
 def _central_box(width: int, height: int, orientation: _Orientation) -> Box:

@@ -1,4 +1,4 @@
-"""A box of a picture -> 256 x 256 sRGB pixels, by antialiased bilinear scaling."""
+"""A box of an image -> sRGB pixels of a given size, by antialiased bilinear scaling."""
 
 import math
 from importlib.util import find_spec
@@ -11,42 +11,43 @@ from alexserve.model.colour import Colours
 from alexserve.model.geometry import PICTURE_SIZE, Box, Picture
 
 _BAND_PIXELS: Final = 1 << 21
+_SQUARE: Final = (PICTURE_SIZE, PICTURE_SIZE)
 _FILTER: Final = Image.Resampling.BILINEAR
 _HAS_SIMD_RESIZER: Final = find_spec("cykooz_resizer") is not None  # it has no wheels for Linux on ARM
 
 
-def resize(image: Image.Image, box: Box) -> Picture:
+def resize(image: Image.Image, box: Box, size: tuple[int, int] = _SQUARE) -> Picture:
     left, top, right, bottom = box
-    reach = (right - left) / PICTURE_SIZE + 1  # of the filter, beyond the box
+    width = size[0]
+    reach = (right - left) / width + 1  # of the filter, beyond the box
     x0, y0 = max(0, math.floor(left - reach)), max(0, math.floor(top - reach))
     x1, y1 = min(image.width, math.ceil(right + reach)), min(image.height, math.ceil(bottom + reach))
     left, top, right, bottom = left - x0, top - y0, right - x0, bottom - y0
     rows, colours = max(1, _BAND_PIXELS // (x1 - x0)), Colours(image)
     if y1 - y0 <= rows and _HAS_SIMD_RESIZER:
-        return _in_one_go(colours.as_shown(image.crop((x0, y0, x1, y1))), (left, top, right, bottom))
+        return _in_one_go(colours.as_shown(image.crop((x0, y0, x1, y1))), (left, top, right, bottom), size)
 
-    # A band of rows at a time, so that a huge picture is never copied whole.
+    # A band of rows at a time, so that a huge image is never copied whole.
     column = None
     for y in range(y0, y1, rows):
         band = colours.as_shown(image.crop((x0, y, x1, min(y + rows, y1))))
-        band = band.resize((PICTURE_SIZE, band.height), _FILTER, (left, 0, right, band.height))
-        column = column or Image.new(band.mode, (PICTURE_SIZE, y1 - y0))
+        band = band.resize((width, band.height), _FILTER, (left, 0, right, band.height))
+        column = column or Image.new(band.mode, (width, y1 - y0))
         column.paste(band, (0, y - y0))
     assert column
-    square = column.resize((PICTURE_SIZE, PICTURE_SIZE), _FILTER, (0, top, PICTURE_SIZE, bottom))
-    return np.asarray(square.convert("RGB"))
+    return np.asarray(column.resize(size, _FILTER, (0, top, width, bottom)).convert("RGB"))
 
 
-def _in_one_go(image: Image.Image, box: Box) -> Picture:
+def _in_one_go(image: Image.Image, box: Box, size: tuple[int, int]) -> Picture:
     """Pillow's filter, to within rounding, in a third of its time."""
     from cykooz_resizer import CropBox, FilterType, ImageData, PixelType, ResizeAlg, ResizeOptions, Resizer
 
     left, top, right, bottom = box
     # Not its resize_pil, which reads Pillow's private C structures.
     kind = PixelType.U8 if image.mode == "L" else PixelType.U8x3
-    source, square = ImageData(*image.size, kind, image.tobytes()), ImageData(PICTURE_SIZE, PICTURE_SIZE, kind)
+    source, scaled = ImageData(*image.size, kind, image.tobytes()), ImageData(*size, kind)
     # Rounding in the sums must not take the box past the edge, which it refuses.
     area = CropBox(left, top, math.floor((right - left) * 2**20) / 2**20, math.floor((bottom - top) * 2**20) / 2**20)
-    Resizer().resize(source, square, ResizeOptions(ResizeAlg.convolution(FilterType.bilinear), False, area))
-    pixels = np.frombuffer(square.get_buffer(), np.uint8).reshape(PICTURE_SIZE, PICTURE_SIZE, -1)
+    Resizer().resize(source, scaled, ResizeOptions(ResizeAlg.convolution(FilterType.bilinear), False, area))
+    pixels = np.frombuffer(scaled.get_buffer(), np.uint8).reshape(size[1], size[0], -1)
     return pixels.repeat(3, axis=2) if image.mode == "L" else pixels
