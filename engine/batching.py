@@ -22,6 +22,12 @@ Answer = TypeVar("Answer")
 _LONGEST_HOLD_SECONDS: Final = 0.05
 
 
+class Finished(NamedTuple, Generic[Answer]):
+    """What `prepare` returns for an item that needs no batch."""
+
+    answer: Answer
+
+
 @dataclass(eq=False)
 class _Request(Generic[Item, Answer]):
     size: int
@@ -47,7 +53,7 @@ class Batcher(Generic[Item, Prepared, Answer]):
 
     def __init__(
         self,
-        prepare: Callable[[Item], Prepared],
+        prepare: Callable[[Item], Prepared | Finished[Answer]],
         finish: Callable[[list[Prepared]], list[Answer]],
         share_of_a_batch: Callable[[Prepared], float],
         workers: int,
@@ -151,11 +157,13 @@ class Batcher(Generic[Item, Prepared, Answer]):
 
     def _prepare_item(self, request: _Request[Item, Answer], position: int, item: Item) -> None:
         try:
-            prepared = self._prepare(item)
+            prepared: Prepared | Finished[Answer | Exception] = self._prepare(item)
         except Exception as error:
+            prepared = Finished(_without_frames(error))
+        if isinstance(prepared, Finished):
             with self._changed:
                 self._preparing -= 1
-            self._settle(request, position, _without_frames(error))
+            self._settle(request, position, prepared.answer)
         else:
             held = _Held(request, position, prepared, self._share_of_a_batch(prepared), time.monotonic())
             with self._changed:

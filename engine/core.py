@@ -5,21 +5,21 @@ import os
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, InvalidStateError
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
 from loky import cpu_count
 
-from alexserve.engine.batching import Batcher
+from alexserve.engine.batching import Batcher, Finished
 from alexserve.engine.loading import LoadedModel
 from alexserve.engine.masks import Passes
 from alexserve.engine.questions import Answer, Question, Seen
 from alexserve.engine.results import Failure, result_or_failure
 from alexserve.engine.runner import Prepared
 from alexserve.engine.runtime import choose_device
-from alexserve.model.decoding import Decoded, Decoder, ImageSource
+from alexserve.model.decoding import Decoded, Decoder, ImageSource, Preview
 from alexserve.model.errors import AlexserveError, InferenceFailed, UnknownModel
 from alexserve.model.geometry import Box
 from alexserve.model.options import MAX_MEGAPIXELS, DeviceChoice, PrecisionChoice
@@ -40,7 +40,8 @@ class NamedImage(NamedTuple):
 
 
 class _Job(NamedTuple):
-    question: Question[Any]
+    question: Question[Any] | None
+    """None asks for a preview."""
     image: NamedImage
     submitted: float
 
@@ -99,6 +100,10 @@ class Engine:
         now = time.perf_counter()
         return self._batcher.submit([_Job(question, image, now) for image in images])
 
+    def preview(self, image: NamedImage) -> Future[Preview]:
+        """The future raises the image's error."""
+        return _only_outcome(self._batcher.submit([_Job(None, image, time.perf_counter())]))
+
     def stream(self, question: Question[Answer], images: Iterable[NamedImage]) -> Iterator[Answer | Failure]:
         """Each answer in turn. It reads only far enough ahead to keep the workers busy."""
         pending: deque[tuple[str | None, Future[list[Answer | Exception]]]] = deque()
@@ -134,11 +139,15 @@ class Engine:
         """Finish all accepted work, and end the threads."""
         self._batcher.close()
 
-    def _extract(self, job: _Job) -> _Ready:
-        question, (filename, source), model = job.question, job.image, job.question.model
+    def _extract(self, job: _Job) -> _Ready | Finished[Any]:
+        question, (filename, source) = job.question, job.image
         self.observer.stage_took("queue", time.perf_counter() - job.submitted)
         if isinstance(source, AlexserveError):
             raise source
+        if question is None:
+            assert not isinstance(source, Decoded), "only a whole image has a preview"
+            return Finished(self.decoder.preview(source))
+        model = question.model
         with self._stage("decode", model):
             picture, square = source if isinstance(source, Decoded) else self.decoder.locate(source)
         with self._stage("convolutions", model):
@@ -170,3 +179,21 @@ class Engine:
             self._suspects.add(model)
             raise
         self.observer.stage_took(name, time.perf_counter() - start)
+
+
+def _only_outcome(outcomes: Future[list[Answer | Exception]]) -> Future[Answer]:
+    """Cancelling either future cancels the other."""
+    only: Future[Answer] = Future()
+
+    def settle(_: object) -> None:
+        with suppress(InvalidStateError):  # cancelled meanwhile
+            if outcomes.cancelled():
+                only.cancel()
+            elif isinstance(outcome := outcomes.result()[0], Exception):
+                only.set_exception(outcome)
+            else:
+                only.set_result(outcome)
+
+    only.add_done_callback(lambda _: outcomes.cancel())
+    outcomes.add_done_callback(settle)
+    return only

@@ -4,6 +4,7 @@ import platform
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from io import BytesIO
 
 import numpy as np
@@ -12,10 +13,11 @@ import torch
 from PIL import Image
 
 from alexserve import AlexserveError, Classifier, Failure
+from alexserve.engine.core import Engine, NamedImage
 from alexserve.engine.quantising import quantise_kernels
 from alexserve.engine.runtime import choose_device, int8_saturates
 from alexserve.engine.windows import Layout
-from alexserve.model.errors import DeviceUnavailable, UnusableModel
+from alexserve.model.errors import DeviceUnavailable, UnreadableImage, UnusableModel
 from alexserve.model.geometry import CROPS
 from tests.pictures import encoded, photo, scene
 from tests.processes import error_line, run
@@ -165,6 +167,13 @@ def test_one_bad_image_raises_and_among_others_is_reported(small, tmp_path):
     assert isinstance(bad, Failure)
     assert (bad.error.code, huge.error.code) == ("unreadable_image", "too_large")
     assert good == small.predict(photo())
+
+
+def test_a_preview_is_made_by_a_worker_and_raises_its_images_error(small_model):
+    with closing(Engine({"small": small_model})) as engine:
+        assert engine.preview(NamedImage(None, photo())).result(30) == engine.decoder.preview(photo())
+        with pytest.raises(UnreadableImage):
+            engine.preview(NamedImage(None, b"text")).result(30)
 
 
 def test_streaming_reads_only_a_little_ahead(small):
