@@ -9,8 +9,8 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from alexserve.app.api_key import key_checks
 from alexserve.app.errors import error_responses
 from alexserve.app.metrics import Metrics
+from alexserve.app.openapi import IMAGES_BODY
 from alexserve.app.schemas import (
-    PICTURES_BODY,
     ExplainOptions,
     ExplainReply,
     ModelDescription,
@@ -35,7 +35,7 @@ def model_routes(service: Service) -> APIRouter:
         prefix="/v1", tags=["models"], dependencies=key_checks(settings), responses=error_responses(Problem)
     )
 
-    @router.post("/predict", response_model=PredictReply, openapi_extra=PICTURES_BODY)
+    @router.post("/predict", response_model=PredictReply, openapi_extra=IMAGES_BODY)
     async def predict(request: Request, options: Annotated[PredictOptions, Query()]) -> Response:
         """The likeliest labels of each picture. A bad picture among good ones gets `error` in place of them."""
         question = Predict(engine.model(options.model), options.crops.value, options.top_k, options.coverage)
@@ -53,9 +53,9 @@ def model_routes(service: Service) -> APIRouter:
         )
 
     if settings.uncertainty:
-        router.post("/uncertainty", response_model=UncertaintyReply, openapi_extra=PICTURES_BODY)(uncertainty)
+        router.post("/uncertainty", response_model=UncertaintyReply, openapi_extra=IMAGES_BODY)(uncertainty)
 
-    @router.post("/explain", response_model=ExplainReply, openapi_extra=PICTURES_BODY)
+    @router.post("/explain", response_model=ExplainReply, openapi_extra=IMAGES_BODY)
     async def explain(request: Request, options: Annotated[ExplainOptions, Query()]) -> Response:
         """A heat map of the part of each picture that a label rests on."""
         question = Explain(engine.model(options.model), 1, options.top_k, options.coverage, options.label or None)

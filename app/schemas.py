@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from enum import IntEnum
-from typing import Annotated, Any, Final
+from typing import Annotated, Final
 
 from fastapi import Response
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
@@ -94,33 +94,6 @@ class ModelList(BaseModel):
 
 class Status(BaseModel):
     status: str
-
-
-_FILE: Final = {"type": "string", "format": "binary", "contentMediaType": "application/octet-stream"}
-_FORM: Final = {"type": "object", "properties": {"files": {"type": "array", "items": _FILE}}}
-
-
-def request_body(json_shape: type[BaseModel], form: bool = True) -> dict[str, Any]:
-    """For the OpenAPI description. Routes read their own bodies, so FastAPI cannot derive it."""
-    schema = json_shape.model_json_schema()
-    schemas: dict[str, object] = {"multipart/form-data": _FORM} if form else {}
-    schemas |= {"application/json": _inlined(schema, schema.pop("$defs", {})), "application/octet-stream": _FILE}
-    return {"requestBody": {"required": True, "content": {kind: {"schema": each} for kind, each in schemas.items()}}}
-
-
-def _inlined(part: Any, definitions: Mapping[str, Any]) -> Any:
-    """A schema's own references would lead nowhere once it is inside the description."""
-    match part:
-        case {"$ref": str(reference)}:
-            return _inlined(definitions[reference.rpartition("/")[2]], definitions)
-        case dict():
-            return {key: _inlined(value, definitions) for key, value in part.items()}
-        case list():
-            return [_inlined(value, definitions) for value in part]
-    return part
-
-
-PICTURES_BODY: Final = request_body(Base64Images)
 
 
 def json_response(content: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:

@@ -7,9 +7,10 @@ from pydantic import BaseModel, ConfigDict
 
 from alexserve.app.api_key import key_checks
 from alexserve.app.errors import error_responses
+from alexserve.app.openapi import EXAMPLE_IMAGE, request_body
 from alexserve.app.protocols.common import LabelOptions, labels_of_one
 from alexserve.app.protocols.error_shapes import ErrorMessage
-from alexserve.app.schemas import TopK, json_response, request_body
+from alexserve.app.schemas import TopK, json_response
 from alexserve.app.service import Service
 from alexserve.app.uploads import from_base64, is_json
 from alexserve.engine.core import NamedImage
@@ -37,6 +38,9 @@ class LabelScore(BaseModel):
     score: float
 
 
+_BODY: Final = request_body(Task, {"inputs": EXAMPLE_IMAGE, "parameters": {"top_k": 3}})
+
+
 def hugging_face_routes(service: Service) -> APIRouter:
     router = APIRouter(
         tags=["Hugging Face"], dependencies=key_checks(service.settings), responses=error_responses(ErrorMessage)
@@ -46,7 +50,7 @@ def hugging_face_routes(service: Service) -> APIRouter:
         task = service.uploads.validated(Task, body, _ADVICE)
         return [NamedImage(None, from_base64(task.inputs))], task.parameters.top_k if task.parameters else None
 
-    @router.post("/hf/{name}", response_model=list[LabelScore], openapi_extra=request_body(Task))
+    @router.post("/hf/{name}", response_model=list[LabelScore], openapi_extra=_BODY)
     async def image_classification(request: Request, name: str, options: Annotated[LabelOptions, Query()]) -> Response:
         """The likeliest labels of one picture. The client sends its bytes, or JSON once there are parameters."""
         model, content_type = service.engine.model(name), request.headers.get("content-type")

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from alexserve.app.api_key import key_checks
 from alexserve.app.errors import error_responses
+from alexserve.app.openapi import EXAMPLE_IMAGE, request_body
 from alexserve.app.protocols.common import VERSION, model_at
 from alexserve.app.protocols.compression import accepted_encoding, compressed, read_inflated
 from alexserve.app.protocols.error_shapes import ErrorMessage
@@ -21,13 +22,14 @@ from alexserve.app.protocols.tensors import (
     read_request,
     write_reply,
 )
-from alexserve.app.schemas import CropChoice, Crops, request_body
+from alexserve.app.schemas import CropChoice, Crops
 from alexserve.app.service import Service
 from alexserve.engine.graph import Floats
 from alexserve.engine.loading import LoadedModel
 from alexserve.engine.questions import Probabilities
 
 _MOST_VALUES_ON_THE_LOOP: Final = 5000  # fewer are written sooner than a thread could take them
+_EXAMPLE: Final = {"inputs": [{"name": "image", "datatype": "BYTES", "shape": [1], "data": [EXAMPLE_IMAGE]}]}
 
 
 class ServerMetadata(BaseModel):
@@ -89,7 +91,7 @@ def open_inference_routes(service: Service) -> APIRouter:
 def _model_routes(service: Service, path: str, from_path: object) -> APIRouter:
     router = APIRouter(prefix=path)
 
-    @router.post("/infer", response_model=InferReply, openapi_extra=request_body(InferRequest, form=False))
+    @router.post("/infer", response_model=InferReply, openapi_extra=request_body(InferRequest, _EXAMPLE, form=False))
     async def infer(
         request: Request, model: Annotated[LoadedModel, from_path], crops: Annotated[CropChoice, Query()] = Crops.TEN
     ) -> Response:

@@ -6,9 +6,10 @@ from fastapi import APIRouter, Query, Request, Response
 
 from alexserve.app.api_key import key_checks
 from alexserve.app.errors import error_responses
+from alexserve.app.openapi import IMAGES_BODY
 from alexserve.app.protocols.common import VERSION, LabelOptions, labels_of_one, model_at
 from alexserve.app.protocols.error_shapes import TorchServeError
-from alexserve.app.schemas import PICTURES_BODY, Status, json_response
+from alexserve.app.schemas import Status, json_response
 from alexserve.app.service import Service
 from alexserve.engine.questions import Probabilities
 
@@ -48,6 +49,6 @@ def torchserve_routes(service: Service) -> APIRouter:
                 dependencies=key_checks(service.settings),
                 response_model=dict[str, float],
                 responses=error_responses(TorchServeError),
-                openapi_extra=PICTURES_BODY,
+                openapi_extra=IMAGES_BODY,
             )
     return router
