@@ -10,8 +10,8 @@ from pydantic import BaseModel
 
 from alexserve.app.schemas import Base64Images
 
-FILE: Final = {"type": "string", "format": "binary", "contentMediaType": "application/octet-stream"}
-_FORM: Final = {"type": "object", "properties": {"files": {"type": "array", "items": FILE}}}
+_FILE: Final = {"type": "string", "format": "binary", "contentMediaType": "application/octet-stream"}
+_FORM: Final = {"type": "object", "properties": {"files": {"type": "array", "items": _FILE}}}
 
 
 def request_body(json_shape: type[BaseModel], example: Mapping[str, object], form: bool = True) -> dict[str, Any]:
@@ -19,7 +19,7 @@ def request_body(json_shape: type[BaseModel], example: Mapping[str, object], for
     schema = json_shape.model_json_schema()
     content: dict[str, object] = {"multipart/form-data": {"schema": _FORM}} if form else {}
     content["application/json"] = {"schema": _inlined(schema, schema.pop("$defs", {})), "example": example}
-    content["application/octet-stream"] = {"schema": FILE}
+    content["application/octet-stream"] = {"schema": _FILE}
     return {"requestBody": {"required": True, "content": content}}
 
 
@@ -42,3 +42,10 @@ def _example_image() -> str:
 
 EXAMPLE_IMAGE: Final = _example_image()
 IMAGES_BODY: Final = request_body(Base64Images, {"image": EXAMPLE_IMAGE})
+PREVIEW_REPLY: Final = {
+    "content": {"image/jpeg": {"schema": {"type": "string", "format": "binary"}}},
+    "headers": {
+        f"X-Image-{side}": {"description": "Of the whole upright image, in pixels.", "schema": {"type": "integer"}}
+        for side in ("Width", "Height")
+    },
+}

@@ -9,7 +9,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from alexserve.app.api_key import key_checks
 from alexserve.app.errors import error_responses
 from alexserve.app.metrics import Metrics
-from alexserve.app.openapi import IMAGES_BODY
+from alexserve.app.openapi import IMAGES_BODY, PREVIEW_REPLY
 from alexserve.app.schemas import (
     ExplainOptions,
     ExplainReply,
@@ -60,6 +60,12 @@ def model_routes(service: Service) -> APIRouter:
         """A heat map of the part of each picture that a label rests on."""
         question = Explain(engine.model(options.model), 1, options.top_k, options.coverage, options.label or None)
         return json_response(ExplainReply(**_heading(question), results=await service.answer(request, question)))
+
+    @router.post("/preview", response_class=Response, responses={200: PREVIEW_REPLY}, openapi_extra=IMAGES_BODY)
+    async def preview(request: Request) -> Response:
+        """One image as the server sees it: upright, in sRGB, and small enough to show."""
+        jpeg, width, height = await service.preview(request)
+        return Response(jpeg, 200, {"X-Image-Width": str(width), "X-Image-Height": str(height)}, "image/jpeg")
 
     @router.get("/models")
     async def models() -> ModelList:

@@ -9,11 +9,12 @@ from fastapi import Request
 from alexserve.app.admission import Admission, Place
 from alexserve.app.errors import CallerLeft, NotReady
 from alexserve.app.settings import Settings
-from alexserve.app.uploads import UploadReader
+from alexserve.app.uploads import UploadReader, only_one
 from alexserve.engine.core import Engine, NamedImage
 from alexserve.engine.graph import Floats
 from alexserve.engine.questions import Answer, Probabilities, Question
 from alexserve.engine.results import Failure, result_or_failure
+from alexserve.model.decoding import Preview
 from alexserve.model.errors import AlexserveError
 
 T = TypeVar("T")
@@ -22,6 +23,7 @@ T = TypeVar("T")
 _BYTES_PER_PICTURE: Final = 64_000
 _BYTES_PER_PREDICTION: Final = 600
 _BYTES_PER_PROBABILITY: Final = 60
+_BYTES_PER_PREVIEW: Final = 2_000_000
 
 
 class Service:
@@ -40,6 +42,12 @@ class Service:
         if isinstance(outcomes[0], Exception) and all(isinstance(answer, Failure) for answer in answers):
             raise outcomes[0]
         return answers
+
+    async def preview(self, request: Request) -> Preview:
+        with self.admission.place() as place:
+            image = only_one(await self.uploads.read(request.headers.get("content-type"), place.read(request)))
+            place.hold(_BYTES_PER_PREVIEW)
+            return await _unless_caller_leaves(request, asyncio.wrap_future(self.engine.preview(image)))
 
     async def probabilities(
         self, request: Request, place: Place, question: Probabilities, images: Sequence[NamedImage]

@@ -4,7 +4,7 @@ import asyncio
 import base64
 import binascii
 import codecs
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
 from typing import Final, TypeVar
@@ -104,6 +104,12 @@ class UploadReader:
         texts = parsed.images or [parsed.image or ""]
         self.require_few_enough(len(texts))
         return [NamedImage(None, from_base64(text)) for text in texts]
+
+
+def only_one(images: Sequence[NamedImage]) -> NamedImage:
+    if len(images) != 1:
+        raise InvalidRequest(f"this route takes one image a request, not {len(images)}: /v1/predict takes several")
+    return images[0]
 
 
 def is_json(content_type: str | None) -> bool:

@@ -247,7 +247,7 @@ def test_torchserves_own_examples(server, arguments, tmp_path):
         (HF, {"json": {"inputs": BASE64, "parameters": {"function_to_apply": "sigmoid"}}}, 400, "softmax"),
         (HF, {"json": {"inputs": [0] * 100_000}}, 413, "too many values"),
         (TORCHSERVE, {"content": b""}, 400, "BadRequestException"),
-        (TORCHSERVE, {"files": [("data", ("a", PHOTO))] * 2}, 400, "one picture a request"),
+        (TORCHSERVE, {"files": [("data", ("a", PHOTO))] * 2}, 400, "one image a request"),
         (f"{TORCHSERVE}?crops=2", {"content": PHOTO}, 400, "crops"),
         (f"{TORCHSERVE}/2.0", {"content": PHOTO}, 404, "no version '2.0'"),
         ("/predictions/absent", {"content": PHOTO}, 404, "ModelNotFoundException"),

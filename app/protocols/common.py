@@ -9,10 +9,11 @@ from pydantic import BaseModel
 from alexserve.app.admission import Place
 from alexserve.app.schemas import CropChoice, Crops, TopK
 from alexserve.app.service import Service
+from alexserve.app.uploads import only_one
 from alexserve.engine.core import Engine, NamedImage
 from alexserve.engine.loading import LoadedModel
 from alexserve.engine.questions import Probabilities
-from alexserve.model.errors import InvalidRequest, UnknownModel
+from alexserve.model.errors import UnknownModel
 from alexserve.model.options import TOP_K
 
 VERSION: Final = "1"
@@ -34,7 +35,5 @@ def model_at(engine: Engine, name: str, version: str = VERSION) -> LoadedModel:
 async def labels_of_one(
     service: Service, request: Request, place: Place, question: Probabilities, images: Sequence[NamedImage]
 ) -> list[tuple[int, str, float]]:
-    if len(images) != 1:
-        raise InvalidRequest("this route takes one picture a request: /v1/predict takes several")
-    [probabilities] = await service.probabilities(request, place, question, images)
+    [probabilities] = await service.probabilities(request, place, question, [only_one(images)])
     return question.likeliest(probabilities)
