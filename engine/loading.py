@@ -1,12 +1,14 @@
 """A model folder, loaded and warm."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import get_args
 
+from alexserve.engine.cost import NetworkCost
 from alexserve.engine.cpu_runner import CpuRunner, Graphs, cpu_graphs
 from alexserve.engine.gpu_runner import GpuRunner
 from alexserve.engine.graph import Weights, weights_in
-from alexserve.engine.graph_cache import cached_graphs
+from alexserve.engine.graph_cache import load_graphs, store_graphs
 from alexserve.engine.masks import Passes
 from alexserve.engine.runner import GREY, Runner
 from alexserve.engine.runtime import Device
@@ -22,12 +24,14 @@ class LoadedModel:
         self.folder = folder
         self.device = device
         self.manifest = read_manifest(folder)
-        verify_onnx(folder, self.manifest)
         try:
             self.runner = self._runner(precision == "auto", threads)
             self.try_out()
+        except UnusableModel:
+            raise
         except Exception as error:  # a manifest that is at odds with the weights can fail anywhere in numpy or ONNX
             raise UnusableModel(f"the model in {folder} does not run: {one_line(error)}") from error
+        self.cost = NetworkCost(self.manifest.architecture, len(self.manifest.labels), device, self.runner.precision)
         self.trust: dict[CropCount, Trust] = {}
         """Empty for a model that was not calibrated."""
         if calibration := self.manifest.calibration:
@@ -48,14 +52,19 @@ class LoadedModel:
         if self.device == "cuda":
             in_fp16 = may_reduce and manifest.fp16 and manifest.fp16.passed
             return GpuRunner(architecture, manifest.preprocessing, self._weights(), "fp16" if in_fp16 else "fp32")
-        ranges = manifest.int8.ranges if may_reduce and manifest.int8 and manifest.int8.check.passed else None
+        if may_reduce and manifest.int8 and manifest.int8.check.passed:
+            return CpuRunner(architecture, "int8", self._int8_graphs(manifest.int8.ranges), threads)
+        return CpuRunner(architecture, "fp32", self._derive_graphs(None), threads)
 
-        def derive() -> Graphs:
-            return cpu_graphs(architecture, manifest.preprocessing, self._weights(), ranges)
+    def _int8_graphs(self, ranges: Mapping[str, float]) -> Graphs:
+        if graphs := load_graphs(self.manifest):
+            verify_onnx(self.folder, self.manifest)  # a damaged folder must not seem sound until the cache is cleared
+        else:
+            store_graphs(self.manifest, graphs := list(self._derive_graphs(ranges)))
+        return iter(graphs)
 
-        if ranges:
-            return CpuRunner(architecture, "int8", cached_graphs(manifest, derive), threads)
-        return CpuRunner(architecture, "fp32", derive(), threads)
+    def _derive_graphs(self, ranges: Mapping[str, float] | None) -> Graphs:
+        return cpu_graphs(self.manifest.architecture, self.manifest.preprocessing, self._weights(), ranges)
 
     def _weights(self) -> Weights:
         return weights_in(read_onnx(self.folder, self.manifest))
