@@ -53,7 +53,7 @@ class Classifier:
             raise InvalidRequest("threads must be 1 or more")
         self._engine = Engine(find_models([] if model is None else [model]), device, precision, threads, max_megapixels)
         self._model = self._engine.model()
-        self._close = weakref.finalize(self, self._engine.close)
+        self._close_at_once = weakref.finalize(self, self._engine.close)
         self.labels = self._model.manifest.labels
         self.device = self._engine.device
         self.precision = self._model.runner.precision
@@ -119,14 +119,20 @@ class Classifier:
         return self._engine.stream(Predict(self._model, crops, **options), map(self._named, images))
 
     def close(self) -> None:
-        """End the worker threads now, rather than when the classifier is collected."""
-        self._close()
+        """Finish what other threads have asked, and end the workers now rather than when this is collected."""
+        try:
+            self._engine.close(drain=True)
+        finally:  # Ctrl-C may cut that short
+            self._close_at_once()
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        if error_type:
+            self._close_at_once()
+        else:
+            self.close()
 
     def _ask(self, question: Question[Answer], image: ImageSource | Images) -> Answer | list[Answer | Failure]:
         if not isinstance(image, str | os.PathLike | bytes | Image.Image | IOBase) and isinstance(image, Iterable):

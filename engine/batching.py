@@ -5,7 +5,6 @@ import threading
 import time
 import traceback
 from bisect import bisect_right
-from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, InvalidStateError
 from dataclasses import dataclass, field
@@ -13,6 +12,7 @@ from functools import partial
 from itertools import accumulate
 from typing import Final, Generic, NamedTuple, TypeVar
 
+from alexserve.engine.fair_queue import FairQueue
 from alexserve.model.errors import AlexserveError
 
 Item = TypeVar("Item")
@@ -29,15 +29,14 @@ class Finished(NamedTuple, Generic[Answer]):
 
 
 @dataclass(eq=False)
-class _Request(Generic[Item, Answer]):
+class _Request(Generic[Answer]):
     size: int
-    waiting: deque[tuple[int, Item]]
     outcomes: dict[int, Answer | Exception] = field(default_factory=dict)
     future: Future[list[Answer | Exception]] = field(default_factory=Future)
 
 
-class _Held(NamedTuple, Generic[Item, Prepared, Answer]):
-    request: _Request[Item, Answer]
+class _Held(NamedTuple, Generic[Prepared, Answer]):
+    request: _Request[Answer]
     position: int
     prepared: Prepared
     share: float
@@ -47,8 +46,7 @@ class _Held(NamedTuple, Generic[Item, Prepared, Answer]):
 class Batcher(Generic[Item, Prepared, Answer]):
     """No worker ever waits for a batch to fill: batches grow only while there is other work to do meanwhile.
 
-    Requests take turns, an item each, so a large one does not starve small ones. An item that fails gets its
-    exception as its outcome, and harms no other.
+    Requests share the workers' time equally. An item that fails gets its exception as its outcome, and harms no other.
     """
 
     def __init__(
@@ -59,20 +57,25 @@ class Batcher(Generic[Item, Prepared, Answer]):
         workers: int,
         batches_at_once: int | None = None,
     ) -> None:
+        self.waiting: FairQueue[_Request[Answer], tuple[int, Item]] = FairQueue()
+        self.unfinished = 0
+        """Items that are waiting, held for a batch or in a worker's hands."""
+        self.preparing = 0
+        self.last_progress = time.monotonic()
         self._prepare, self._finish, self._share_of_a_batch = prepare, finish, share_of_a_batch
         self._changed = threading.Condition()
-        self._requests: deque[_Request[Item, Answer]] = deque()
-        self._held: list[_Held[Item, Prepared, Answer]] = []
+        self._requests: dict[Future[list[Answer | Exception]], _Request[Answer]] = {}
+        self._held: list[_Held[Prepared, Answer]] = []
         self._batches_at_once = batches_at_once or workers
-        self._preparing = self._finishing = self._in_batches = 0
+        self._finishing = 0
         self._closed = False
         self._workers = [threading.Thread(target=self._work, name="alexserve", daemon=True) for _ in range(workers)]
         for worker in self._workers:
             worker.start()
 
-    def submit(self, items: Sequence[Item]) -> Future[list[Answer | Exception]]:
-        """The outcomes, in order. Cancelling the future drops whatever has not been started."""
-        request: _Request[Item, Answer] = _Request(len(items), deque(enumerate(items)))
+    def submit(self, items: Sequence[Item], cost: float = 1) -> Future[list[Answer | Exception]]:
+        """The outcomes, in order. `cost` is that of all the items. Cancelling drops whatever has not been started."""
+        request: _Request[Answer] = _Request(len(items))
         if not items:
             request.future.set_result([])
             return request.future
@@ -81,33 +84,40 @@ class Batcher(Generic[Item, Prepared, Answer]):
                 raise RuntimeError("the engine is closed")
             if not self._workers[0].is_alive():
                 raise RuntimeError("threads do not survive a fork: make the Classifier in the process that uses it")
-            self._requests.append(request)
+            if not self.unfinished:
+                self.last_progress = time.monotonic()
+            self.unfinished += len(items)
+            self._requests[request.future] = request
+            self.waiting.add(request, enumerate(items), cost / len(items))
             self._changed.notify(len(items))
-        request.future.add_done_callback(partial(self._drop, request.waiting))
+        request.future.add_done_callback(self._forget)
         return request.future
 
-    @property
-    def queue_depth(self) -> int:
+    def cancel_all(self) -> None:
         with self._changed:
-            return sum(len(request.waiting) for request in self._requests)
-
-    @property
-    def has_one_item(self) -> bool:
-        """Whether all but the asking worker have nothing to do. A hint, so it takes no lock."""
-        return not self._requests and self._preparing + len(self._held) + self._in_batches == 1
+            futures = list(self._requests)
+        for future in futures:
+            future.cancel()
 
     def close(self) -> None:
-        """Finish everything that was submitted, and end the workers."""
+        """Take no more work. The workers end once all that was submitted is finished or cancelled."""
         with self._changed:
             self._closed = True
             self._changed.notify_all()
+
+    def join(self) -> None:
         if threading.current_thread() not in self._workers:  # the garbage collector may close it from any thread
             for worker in self._workers:
                 worker.join()
 
-    def _drop(self, waiting: deque[tuple[int, Item]], _future: object) -> None:
+    def _forget(self, future: Future[list[Answer | Exception]]) -> None:
         with self._changed:
-            waiting.clear()
+            request = self._requests.pop(future)
+            if future.cancelled():
+                kept = [held for held in self._held if held.request is not request]
+                self.unfinished -= self.waiting.remove(request) + len(self._held) - len(kept)
+                self._held = kept
+                self._changed.notify_all()
 
     def _work(self) -> None:
         while task := self._next_task():
@@ -121,72 +131,66 @@ class Batcher(Generic[Item, Prepared, Answer]):
                 if self._held and may_finish and self._batch_is_due():
                     batch = self._take_batch()
                     self._finishing += 1
-                    self._in_batches += len(batch)
-                    self._changed.notify(bool(self._held) + len(self._requests))
+                    self._changed.notify(bool(self._held) + len(self.waiting))
                     return partial(self._run_batch, batch)
-                if self._requests and (may_finish or not self._batch_is_full()):
-                    if task := self._take_turn(self._requests.popleft()):
-                        self._preparing += 1
-                        return task
-                elif self._closed and not self._requests:
+                if self.waiting and (may_finish or not self._batch_is_full()):
+                    self.preparing += 1
+                    return partial(self._prepare_item, *self.waiting.pop())
+                if self._closed and not self.waiting:
                     self._changed.notify_all()
                     return None
-                else:
-                    self._changed.wait()
+                self._changed.wait()
 
     def _batch_is_due(self) -> bool:
         overdue = time.monotonic() - self._held[0].since > _LONGEST_HOLD_SECONDS
-        return not self._requests or overdue or self._batch_is_full()
+        return not self.waiting or overdue or self._batch_is_full()
 
     def _batch_is_full(self) -> bool:
         return sum(held.share for held in self._held) >= 1
 
-    def _take_batch(self) -> list[_Held[Item, Prepared, Answer]]:
+    def _take_batch(self) -> list[_Held[Prepared, Answer]]:
         """The oldest, and as many more as fit. So an item that fills a batch by itself delays no other."""
         size = max(1, bisect_right(list(accumulate(held.share for held in self._held)), 1))
         batch, self._held = self._held[:size], self._held[size:]
         return batch
 
-    def _take_turn(self, request: _Request[Item, Answer]) -> Callable[[], None] | None:
-        if not request.waiting:
-            return None
-        task = partial(self._prepare_item, request, *request.waiting.popleft())
-        if request.waiting:
-            self._requests.append(request)
-        return task
-
-    def _prepare_item(self, request: _Request[Item, Answer], position: int, item: Item) -> None:
+    def _prepare_item(self, request: _Request[Answer], numbered: tuple[int, Item]) -> None:
+        position, item = numbered
         try:
             prepared: Prepared | Finished[Answer | Exception] = self._prepare(item)
-        except Exception as error:
-            prepared = Finished(_without_frames(error))
+        except BaseException as error:
+            prepared = Finished(_as_outcome(error))
+        with self._changed:
+            self.preparing -= 1
+            if not isinstance(prepared, Finished) and not request.future.cancelled():
+                share = self._share_of_a_batch(prepared)
+                self._held.append(_Held(request, position, prepared, share, time.monotonic()))
+                return
+            self._count_finished(1)
         if isinstance(prepared, Finished):
-            with self._changed:
-                self._preparing -= 1
             self._settle(request, position, prepared.answer)
-        else:
-            held = _Held(request, position, prepared, self._share_of_a_batch(prepared), time.monotonic())
-            with self._changed:
-                self._preparing -= 1
-                self._held.append(held)
 
-    def _run_batch(self, batch: list[_Held[Item, Prepared, Answer]]) -> None:
+    def _run_batch(self, batch: list[_Held[Prepared, Answer]]) -> None:
         outcomes = self._outcomes([held.prepared for held in batch])
         with self._changed:  # before any caller hears, and sends its next
             self._finishing -= 1
-            self._in_batches -= len(batch)
+            self._count_finished(len(batch))
         for held, outcome in zip(batch, outcomes, strict=True):
             self._settle(held.request, held.position, outcome)
+
+    def _count_finished(self, items: int) -> None:
+        self.unfinished -= items
+        self.last_progress = time.monotonic()
 
     def _outcomes(self, batch: list[Prepared]) -> Sequence[Answer | Exception]:
         try:
             return self._finish(batch)
-        except Exception as error:
+        except BaseException as error:
             if len(batch) == 1:
-                return [_without_frames(error)]
+                return [_as_outcome(error)]
         return [outcome for prepared in batch for outcome in self._outcomes([prepared])]
 
-    def _settle(self, request: _Request[Item, Answer], position: int, outcome: Answer | Exception) -> None:
+    def _settle(self, request: _Request[Answer], position: int, outcome: Answer | Exception) -> None:
         with self._changed:
             request.outcomes[position] = outcome
             if len(request.outcomes) < request.size:
@@ -195,9 +199,11 @@ class Batcher(Generic[Item, Prepared, Answer]):
             request.future.set_result([request.outcomes[position] for position in range(request.size)])
 
 
-def _without_frames(error: Exception) -> Exception:
+def _as_outcome(error: BaseException) -> Exception:
     """Frames would keep a whole upload and its pixels alive until a garbage collection, so keep only their text."""
+    # A panic in a Rust library is not an Exception, and must not end the worker.
+    outcome = error if isinstance(error, Exception) else RuntimeError(repr(error))
     if not isinstance(error, AlexserveError):
-        error.add_note("".join(traceback.format_tb(error.__traceback__)))
-    error.__cause__ = error.__context__ = None
-    return error.with_traceback(None)
+        outcome.add_note("".join(traceback.format_tb(error.__traceback__)))
+    outcome.__cause__ = outcome.__context__ = None
+    return outcome.with_traceback(None)

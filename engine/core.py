@@ -3,6 +3,7 @@
 import logging
 import os
 import time
+import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, InvalidStateError
@@ -13,6 +14,7 @@ from typing import Any, Final, NamedTuple
 from loky import cpu_count
 
 from alexserve.engine.batching import Batcher, Finished
+from alexserve.engine.lanes import Lanes
 from alexserve.engine.loading import LoadedModel
 from alexserve.engine.masks import Passes
 from alexserve.engine.questions import Answer, Question, Seen
@@ -27,6 +29,7 @@ from alexserve.model.options import MAX_MEGAPIXELS, DeviceChoice, PrecisionChoic
 log = logging.getLogger(__name__)
 
 _BATCHES_ON_A_GPU: Final = 2  # one runs while the other's answers are made
+_PREVIEW_SECONDS: Final = 0.01  # beyond decoding
 
 
 class NamedImage(NamedTuple):
@@ -87,7 +90,9 @@ class Engine:
         self.decoder = Decoder(max_megapixels)
         self._suspects: set[LoadedModel] = set()
         at_once = _BATCHES_ON_A_GPU if self.device == "cuda" else None
-        self._batcher = Batcher(self._extract, self._classify, _Ready.share_of_a_batch, self.threads, at_once)
+        self._lanes = Lanes(
+            lambda: Batcher(self._extract, self._classify, _Ready.share_of_a_batch, self.threads, at_once)
+        )
 
     def model(self, name: str | None = None) -> LoadedModel:
         if not name:
@@ -97,12 +102,11 @@ class Engine:
         return self.models[name]
 
     def submit(self, question: Question[Answer], images: Sequence[NamedImage]) -> Future[list[Answer | Exception]]:
-        now = time.perf_counter()
-        return self._batcher.submit([_Job(question, image, now) for image in images])
+        return self._submit(question, images, question.model.cost.seconds(question.passes))
 
     def preview(self, image: NamedImage) -> Future[Preview]:
         """The future raises the image's error."""
-        return _only_outcome(self._batcher.submit([_Job(None, image, time.perf_counter())]))
+        return _only_outcome(self._submit(None, [image], _PREVIEW_SECONDS))
 
     def stream(self, question: Question[Answer], images: Iterable[NamedImage]) -> Iterator[Answer | Failure]:
         """Each answer in turn. It reads only far enough ahead to keep the workers busy."""
@@ -125,19 +129,34 @@ class Engine:
 
     @property
     def queue_depth(self) -> int:
-        return self._batcher.queue_depth
+        """Images that wait for a thread, or that have one and wait for a core."""
+        batchers = self._lanes.batchers
+        without_a_core = max(0, sum(each.preparing for each in batchers) - self.threads)
+        return sum(len(each.waiting) for each in batchers) + without_a_core
 
     def is_working(self) -> bool:
-        """False while a model that has failed an inference fails again when tried."""
+        """False while work is stuck, or while a model that has failed an inference fails again when tried."""
+        if self._lanes.is_stuck:
+            log.error("The workers have finished no image for a long time: they seem to be stuck")
+            return False
         for model in list(self._suspects):
             with suppress(InferenceFailed):
                 model.try_out()
                 self._suspects.discard(model)
         return not self._suspects
 
-    def close(self) -> None:
-        """Finish all accepted work, and end the threads."""
-        self._batcher.close()
+    def close(self, drain: bool = False) -> None:
+        """End the threads after the steps that they are on, and cancel all other work. `drain` finishes it instead."""
+        self._lanes.close(drain)
+
+    def _submit(
+        self, question: Question[Any] | None, images: Sequence[NamedImage], seconds_each: float
+    ) -> Future[list[Any]]:
+        now, seconds = time.perf_counter(), seconds_each * len(images)
+        for _, source in images:
+            if not isinstance(source, Decoded | AlexserveError):
+                seconds += self.decoder.estimated_seconds(source)
+        return self._lanes.submit([_Job(question, image, now) for image in images], seconds)
 
     def _extract(self, job: _Job) -> _Ready | Finished[Any]:
         question, (filename, source) = job.question, job.image
@@ -151,7 +170,7 @@ class Engine:
         with self._stage("decode", model):
             picture, square = source if isinstance(source, Decoded) else self.decoder.locate(source)
         with self._stage("convolutions", model):
-            prepared = model.runner.prepare(picture, question.crops, self._batcher.has_one_item)
+            prepared = model.runner.prepare(picture, question.crops, self._lanes.has_one_item)
         return _Ready(question, filename, square, prepared)
 
     def _classify(self, batch: list[_Ready]) -> list[Any]:
@@ -163,7 +182,7 @@ class Engine:
         for (model, passes), group in alike.items():
             prepared, seeds = zip(*((each.prepared, each.question.seed) for each in group.values()), strict=True)
             with self._stage("head", model):
-                outputs = model.runner.finish(prepared, passes, seeds, self._batcher.has_one_item)
+                outputs = model.runner.finish(prepared, passes, seeds, self._lanes.has_one_item)
             self.observer.batch_ran(len(group))
             for (position, ready), output in zip(group.items(), outputs, strict=True):
                 answers[position] = ready.question.answer(Seen(ready.filename, ready.square, *output))
@@ -185,15 +204,17 @@ def _only_outcome(outcomes: Future[list[Answer | Exception]]) -> Future[Answer]:
     """Cancelling either future cancels the other."""
     only: Future[Answer] = Future()
 
-    def settle(_: object) -> None:
+    pending = weakref.ref(outcomes)  # a cycle would keep the image alive until a garbage collection
+
+    def settle(done: Future[list[Answer | Exception]]) -> None:
         with suppress(InvalidStateError):  # cancelled meanwhile
-            if outcomes.cancelled():
+            if done.cancelled():
                 only.cancel()
-            elif isinstance(outcome := outcomes.result()[0], Exception):
+            elif isinstance(outcome := done.result()[0], Exception):
                 only.set_exception(outcome)
             else:
                 only.set_result(outcome)
 
-    only.add_done_callback(lambda _: outcomes.cancel())
+    only.add_done_callback(lambda _: (work := pending()) and work.cancel())
     outcomes.add_done_callback(settle)
     return only

@@ -1,13 +1,25 @@
 import threading
 import time
-from contextlib import closing
+from contextlib import contextmanager
+from itertools import groupby
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from alexserve.engine.batching import Batcher
+from alexserve.engine.fair_queue import FairQueue
 from tests.processes import eventually
+
+
+@contextmanager
+def running(batcher):
+    try:
+        yield batcher
+    finally:
+        batcher.close()
+        batcher.join()
+    assert batcher.unfinished == 0
 
 
 class Gate:
@@ -44,7 +56,7 @@ def test_every_item_gets_its_own_outcome(requests, workers, largest_batch, at_on
             raise ValueError(*numbers)
         return [-number for number in numbers]
 
-    with closing(Batcher(prepare, finish, lambda _: 1 / largest_batch, workers, at_once)) as batcher:
+    with running(Batcher(prepare, finish, lambda _: 1 / largest_batch, workers, at_once)) as batcher:
         futures = [batcher.submit(numbers) for numbers in requests]
         for numbers, future in zip(requests, futures, strict=True):
             expected = [KeyError(n) if n % 7 == 0 else ValueError(n) if n % 5 == 0 else -n for n in numbers]
@@ -53,14 +65,14 @@ def test_every_item_gets_its_own_outcome(requests, workers, largest_batch, at_on
 
 
 def test_requests_that_wait_together_are_finished_together(gate):
-    with closing(Batcher(gate, lambda batch: [len(batch)] * len(batch), lambda _: 1 / 4, 1)) as batcher:
+    with running(Batcher(gate, lambda batch: [len(batch)] * len(batch), lambda _: 1 / 4, 1)) as batcher:
         futures = [batcher.submit([number]) for number in range(7)]
         gate.opened.set()
         assert [future.result(30)[0] for future in futures] == [4, 4, 4, 4, 3, 3, 3]
 
 
 def test_an_item_that_fills_a_batch_goes_alone(gate):
-    with closing(Batcher(gate, lambda batch: [batch] * len(batch), lambda share: share, 1)) as batcher:
+    with running(Batcher(gate, lambda batch: [batch] * len(batch), lambda share: share, 1)) as batcher:
         future = batcher.submit([0.1, 0.2, 40, 0.3])
         gate.opened.set()
         assert future.result(30) == [[0.1, 0.2], [0.1, 0.2], [40], [0.3]]
@@ -68,44 +80,93 @@ def test_an_item_that_fills_a_batch_goes_alone(gate):
 
 def test_a_lone_item_waits_for_nothing(gate):
     gate.opened.set()
-    with closing(Batcher(gate, list, lambda _: 1 / 16, 2)) as batcher:
+    with running(Batcher(gate, list, lambda _: 1 / 16, 2)) as batcher:
         assert batcher.submit(["alone"]).result(30) == ["alone"]
 
 
 def test_slow_items_do_not_hold_back_one_that_is_ready(gate, monkeypatch):
     monkeypatch.setattr("alexserve.engine.batching._LONGEST_HOLD_SECONDS", -1)
-    with closing(Batcher(gate, lambda batch: [len(batch)] * len(batch), lambda _: 1 / 16, 1)) as batcher:
+    with running(Batcher(gate, lambda batch: [len(batch)] * len(batch), lambda _: 1 / 16, 1)) as batcher:
         future = batcher.submit(range(3))
         gate.opened.set()
         assert future.result(30) == [1, 1, 1]
 
 
 def test_a_large_request_takes_turns_with_small_ones(gate):
-    with closing(Batcher(gate, list, lambda _: 1 / 4, 1)) as batcher:
+    with running(Batcher(gate, list, lambda _: 1 / 4, 1)) as batcher:
         batcher.submit(["large"] * 200)
         gate.reached.wait(30)
         batcher.submit(["small"])
         gate.opened.set()
-    assert gate.seen.index("small") == 2
+    assert gate.seen.index("small") <= 2
+
+
+def test_turns_are_taken_by_cost(gate):
+    with running(Batcher(gate, list, lambda _: 1 / 4, 1)) as batcher:
+        batcher.submit(["costly"] * 10, cost=1000)
+        gate.reached.wait(30)
+        batcher.submit(["cheap"] * 250, cost=250)
+        gate.opened.set()
+    turns = [(kind, len(list(run))) for kind, run in groupby(gate.seen)]
+    assert turns[:6] == [("costly", 2), ("cheap", 100), ("costly", 1), ("cheap", 100), ("costly", 1), ("cheap", 50)]
+
+
+def test_an_endless_stream_of_newcomers_does_not_starve_a_costly_request():
+    queue, served = FairQueue(), []
+    queue.add("costly", range(5), item_cost=100)
+    for _ in range(4):
+        queue.add("cheap", [0], item_cost=1)
+    while served.count("costly") < 5:
+        served.append(queue.pop()[0])
+        if served[-1] == "cheap":
+            queue.add("cheap", [0], item_cost=1)
+        assert len(served) < 4 * 5 * 100
+
+
+@pytest.mark.parametrize("step", ["prepare", "finish"])
+def test_a_panic_does_not_end_the_worker(step):
+    def panics_at_zero(work):
+        if work in (0, [0]):
+            raise BaseException("a panic")
+        return work
+
+    steps = {"prepare": int, "finish": list, step: panics_at_zero}
+    with running(Batcher(**steps, share_of_a_batch=lambda _: 1, workers=1)) as batcher:
+        failed, fine = batcher.submit([0, 1]).result(30)
+    assert (type(failed), "a panic" in str(failed), fine) == (RuntimeError, True, 1)
 
 
 def test_cancelled_work_is_dropped(gate):
-    with closing(Batcher(gate, list, lambda _: 1 / 4, 1)) as batcher:
+    with running(Batcher(gate, list, lambda _: 1 / 4, 1)) as batcher:
         abandoned = batcher.submit(["abandoned"] * 50)
         gate.reached.wait(30)
         kept = batcher.submit(["kept"])
-        assert batcher.queue_depth == 50
+        assert len(batcher.waiting) == 50
         assert abandoned.cancel()
-        assert batcher.queue_depth == 1
+        assert len(batcher.waiting) == 1
         gate.opened.set()
         assert kept.result(30) == ["kept"]
     assert gate.seen == ["abandoned", "kept"]
 
 
+def test_cancelled_work_does_not_reach_a_batch(gate):
+    finished = []
+
+    def finish(batch):
+        finished.extend(batch)
+        return batch
+
+    with running(Batcher(lambda item: item if item == "held" else gate(item), finish, lambda _: 1 / 4, 1)) as batcher:
+        abandoned = batcher.submit(["held", "being prepared", "waiting"])
+        gate.reached.wait(30)
+        abandoned.cancel()
+        gate.opened.set()
+    assert finished == []
+
+
 def test_closing_finishes_accepted_work_and_takes_no_more():
-    batcher = Batcher(str, list, lambda _: 1 / 4, 2)
-    future = batcher.submit(range(500))
-    batcher.close()
+    with running(Batcher(str, list, lambda _: 1 / 4, 2)) as batcher:
+        future = batcher.submit(range(500))
     assert future.result(0) == [str(number) for number in range(500)]
     with pytest.raises(RuntimeError, match="closed"):
         batcher.submit([1])
@@ -113,7 +174,7 @@ def test_closing_finishes_accepted_work_and_takes_no_more():
 
 def test_while_the_device_is_busy_a_batch_fills_and_no_more_is_prepared(gate):
     prepared = []
-    with closing(Batcher(lambda item: prepared.append(item) or item, gate, lambda _: 1 / 4, 2, 1)) as batcher:
+    with running(Batcher(lambda item: prepared.append(item) or item, gate, lambda _: 1 / 4, 2, 1)) as batcher:
         batcher.submit([0])
         gate.reached.wait(30)
         waiting = batcher.submit(range(1, 30))
@@ -126,6 +187,6 @@ def test_while_the_device_is_busy_a_batch_fills_and_no_more_is_prepared(gate):
 
 
 def test_it_knows_when_an_item_is_alone():
-    with closing(Batcher(lambda _: batcher.has_one_item, list, lambda _: 1 / 4, 1)) as batcher:
+    with running(Batcher(lambda _: batcher.unfinished == 1, list, lambda _: 1 / 4, 1)) as batcher:
         assert batcher.submit(["one"]).result(30) == [True]
         assert batcher.submit(["one", "two"]).result(30) == [False, False]
