@@ -61,9 +61,11 @@ ENV PATH=/opt/alexserve/bin:$PATH \
 USER 65534:65534
 EXPOSE 8000
 # /readyz needs no API key. Unlike urllib, http.client never goes through a proxy.
+# Kubernetes sets ALEXSERVE_PORT to tcp://... for a Service of our name, and the server then takes its default.
 HEALTHCHECK --start-period=60s --timeout=10s CMD ["python3", "-c", "\
 import http.client, os, sys; \
-server = http.client.HTTPConnection(os.environ['ALEXSERVE_HOST'], int(os.environ['ALEXSERVE_PORT'])); \
+port = os.environ['ALEXSERVE_PORT']; \
+server = http.client.HTTPConnection(os.environ['ALEXSERVE_HOST'], int(port) if port.isdigit() else 8000); \
 server.request('GET', '/readyz'); \
 sys.exit(server.getresponse().status != 200)"]
 ENTRYPOINT ["alexserve"]

@@ -14,7 +14,7 @@ x-server: &server
   ports:
     - ${PUBLISH:-127.0.0.1:8000}:8000
   environment:
-    ALEXSERVE_API_KEY:
+    ALEXSERVE_API_KEY: # passed on only where it is set, as the server refuses an empty key
     ALEXSERVE_MODEL: ${ALEXSERVE_MODEL:-${MODEL:-imagenet}}
   volumes:
     - ${MODELS_FOLDER:-no-models}:/mnt:ro
@@ -22,7 +22,7 @@ x-server: &server
   cap_drop: [ALL]
   security_opt: [no-new-privileges:true]
   init: true # process 1 would ignore a SIGTERM that came while Python was still starting
-  stop_grace_period: 1m # to finish every accepted request
+  stop_grace_period: 1m # longer than --drain-timeout
 
 services:
   cpu:

@@ -3,7 +3,7 @@
 import secrets
 from typing import Annotated
 
-from fastapi import params
+from fastapi import Request, params
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from alexserve.app.errors import Unauthorised
@@ -18,9 +18,10 @@ def key_checks(settings: Settings) -> list[params.Depends]:
         return []
     expected = settings.api_key.get_secret_value().encode()
 
-    async def check(given: _Bearer) -> None:
-        # Starlette reads headers as Latin-1, so this gives back the bytes that were sent.
-        if not given or not secrets.compare_digest(given.credentials.encode("latin-1"), expected):
+    async def check(request: Request, bearer: _Bearer) -> None:
+        # The bytes as they were sent. HTTPBearer reads them as Latin-1, and strips the last byte of "à" as a space.
+        given = request.headers.get("authorization", "").encode("latin-1").partition(b" ")[2].strip()
+        if not bearer or not secrets.compare_digest(given, expected):
             raise Unauthorised("the API key is missing or wrong: send the header Authorization: Bearer KEY")
 
     return [params.Depends(check)]

@@ -1,10 +1,8 @@
 """Running the application on Ray Serve, which places the replicas, scales them and spreads the requests."""
 
 import logging
-import signal
-import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Final
@@ -17,6 +15,7 @@ from alexserve.app.proxy_guard import proxy_environment
 from alexserve.app.replica import Replica, missing_folder
 from alexserve.app.server import announce_address, listen
 from alexserve.app.settings import ClusterSettings
+from alexserve.app.shutdown import stop_on_signal
 from alexserve.model.errors import AlexserveError, UnusableModel, one_line
 
 log = logging.getLogger(__name__)
@@ -26,16 +25,16 @@ _REQUESTS_IN_A_REPLICA: Final = 256  # Ray's default of 5 would starve the batch
 _RAY_LOGGING: Final = {"log_level": "WARNING", "enable_access_log": False}
 
 
-def run(folders: Mapping[str, Path], settings: ClusterSettings, show_messages: Callable[[], None]) -> None:
-    """Serve until SIGTERM or Ctrl-C, then finish every accepted request. Each replica calls `show_messages`."""
+def run(folders: Mapping[str, Path], settings: ClusterSettings) -> None:
+    """Serve until SIGTERM or Ctrl-C, then finish the accepted requests."""
     folders = {name: folder.absolute() for name, folder in folders.items()}
     with listen(settings.host, settings.port) as trial:  # Ray would quietly share a port with another Ray
         host, port = trial.getsockname()[:2]
     with _connected(settings):
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # after Ray has set its own
+        stop_on_signal()  # after Ray has set its own handler
         _check_nodes(folders, settings)
         with _proxies(host, port):
-            _deploy(folders, settings, show_messages)
+            _deploy(folders, settings)
             announce_address(host, port, settings)
             while True:
                 time.sleep(60)
@@ -102,7 +101,7 @@ def _proxies(host: str, port: int) -> Iterator[None]:
         serve.shutdown()  # type: ignore[no-untyped-call]
 
 
-def _deploy(folders: Mapping[str, Path], settings: ClusterSettings, show_messages: Callable[[], None]) -> None:
+def _deploy(folders: Mapping[str, Path], settings: ClusterSettings) -> None:
     scaling: dict[str, Any] = {"num_replicas": settings.replicas}
     if settings.most_replicas > settings.replicas:
         bounds = {"min_replicas": settings.replicas, "max_replicas": settings.most_replicas}
@@ -110,11 +109,12 @@ def _deploy(folders: Mapping[str, Path], settings: ClusterSettings, show_message
     deployment = serve.deployment(
         ray_actor_options={"num_cpus": settings.threads, "num_gpus": settings.gpu_share},
         max_ongoing_requests=max(_REQUESTS_IN_A_REPLICA, 2 * settings.target_requests),
+        graceful_shutdown_timeout_s=settings.drain_timeout,
         max_constructor_retry_count=3,
         **scaling,
     )(serve.ingress()(Replica))
     # The key travels as an argument. Unlike a runtime environment or a user_config, Ray shows those nowhere.
-    application = deployment.bind(folders, settings, show_messages)
+    application = deployment.bind(folders, settings)
     try:
         serve.run(application, name=_APPLICATION, logging_config=_RAY_LOGGING)
     except RuntimeError as error:

@@ -23,15 +23,15 @@ class Metrics(Observer):
         )
         self._stages = Histogram(
             "alexserve_stage_seconds",
-            "Time in each stage: for a picture, or in the head for a batch.",
+            "Time in each stage: for an image, or in the head for a batch.",
             ["stage"],
             buckets=_SECONDS,
             registry=registry,
         )
         self._batches = Histogram(
-            "alexserve_batch_size", "Pictures in a pass through the head.", buckets=(1, 2, 4, 8, 16), registry=registry
+            "alexserve_batch_size", "Images in a pass through the head.", buckets=(1, 2, 4, 8, 16), registry=registry
         )
-        depth = Gauge("alexserve_queue_depth", "Pictures waiting for a worker.", registry=registry)
+        depth = Gauge("alexserve_queue_depth", "Images waiting for a worker.", registry=registry)
         depth.set_function(lambda: service.engine.queue_depth)
         held = Gauge("alexserve_queued_bytes", "Bytes counted against --max-queued-mb.", registry=registry)
         held.set_function(lambda: service.admission.held_bytes)
@@ -50,8 +50,13 @@ class Metrics(Observer):
         if error_code:
             self._errors.labels(error_code).inc()
 
+    def request_refused(self, status: int, error_code: str) -> None:
+        """By its connection, before any route."""
+        self._requests.labels("other", status).inc()
+        self._errors.labels(error_code).inc()
+
     def stage_took(self, stage: str, seconds: float) -> None:
         self._stages.labels(stage).observe(seconds)
 
-    def batch_ran(self, pictures: int) -> None:
-        self._batches.observe(pictures)
+    def batch_ran(self, images: int) -> None:
+        self._batches.observe(images)

@@ -5,7 +5,7 @@ import logging
 import random
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Final
@@ -42,6 +42,7 @@ class Recording:
 
     app: ASGIApp
     metrics: Metrics
+    patterns: Mapping[int, str]  # by the id of each route
     access_log: bool
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -61,7 +62,7 @@ class Recording:
         def record(seconds: float) -> None:
             code = getattr(request.state, "error_code", None)
             # A route's pattern, as paths that callers invent would each add a series.
-            self.metrics.request_ended(getattr(scope.get("route"), "path", "other"), status, code, seconds)
+            self.metrics.request_ended(self.patterns.get(id(scope.get("route")), "other"), status, code, seconds)
             if self.access_log:
                 outcome = f"{status} {code}" if code else status
                 log.info("%s %s %.200r %s %.1f ms", request_id, request.method, scope["path"], outcome, 1000 * seconds)

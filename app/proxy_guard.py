@@ -4,14 +4,18 @@ import os
 from dataclasses import dataclass
 from typing import Final
 
+import uvicorn.protocols.http.auto
 from fastapi import Request
 from starlette.datastructures import MutableHeaders
 from starlette.middleware import Middleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from alexserve.app.admission import Admission, Place
+from alexserve.app.connections import Connections
 from alexserve.app.errors import Overloaded, error_response
 from alexserve.app.middleware import Draining, request_id_for, with_cors
+from alexserve.app.ray_environment import THROUGH_THE_PROXY
+from alexserve.app.root_path import without_prefix
 from alexserve.app.settings import ClusterSettings, Settings
 from alexserve.model.errors import AlexserveError
 
@@ -24,12 +28,16 @@ _HEADERS_FOR_RAY: Final = (b"x-request-", b"x-serve-", b"x-session-id", b"serve-
 def proxy_environment(settings: ClusterSettings) -> dict[str, str]:
     """The variables that make each proxy call `middlewares`. Ray's dashboard shows them, so the key stays out."""
     for_all = settings.model_copy(update={"max_queued_mb": settings.max_queued_mb * settings.most_replicas})
-    limits = for_all.model_dump_json(include={"max_request_mb", "max_queued_mb", "upload_timeout", "cors_origin"})
-    return {"RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": f"{__name__}.middlewares", _SETTINGS_VARIABLE: limits}
+    limits = for_all.model_dump_json(include=set(Settings.model_fields) - {"api_key"})
+    callback = {"RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": f"{__name__}.middlewares"}
+    return {**THROUGH_THE_PROXY, **callback, _SETTINGS_VARIABLE: limits}
 
 
 def middlewares() -> list[Middleware]:
-    return [Middleware(ProxyGuard, Admission(Settings.model_validate_json(os.environ[_SETTINGS_VARIABLE])))]
+    settings = Settings.model_validate_json(os.environ[_SETTINGS_VARIABLE])
+    # Ray has no option for uvicorn's protocol, but starts uvicorn with the default one just after this call.
+    uvicorn.protocols.http.auto.AutoHTTPProtocol = Connections(settings)  # type: ignore[assignment]
+    return [Middleware(ProxyGuard, Admission(settings))]
 
 
 @dataclass
@@ -53,6 +61,7 @@ class ProxyGuard:
             else:
                 await self.app(scope, relay.receive, relay.send)
         if not relay.answered:
+            scope["path"] = without_prefix(scope["path"], self.admission.settings.root_path)  # for the error's shape
             refusal = await error_response(request, relay.refusal or Overloaded("a replica was lost: try again"))
             await Draining(with_cors(refusal, self.admission.settings.cors_origin))(scope, receive, relay.send)
         return None

@@ -1,12 +1,17 @@
 """Safer defaults for Ray. It reads them as it is imported, and its processes inherit them."""
 
 import os
+from typing import Final
 
 from alexserve.app.settings import ClusterSettings
+
+# In either mode callers reach the replicas without passing Ray's own proxy, where the limits are.
+THROUGH_THE_PROXY: Final = {"RAY_SERVE_ENABLE_HA_PROXY": "0", "RAY_SERVE_ENABLE_DIRECT_INGRESS": "0"}
 
 
 def prepare_for_ray(settings: ClusterSettings) -> None:
     os.environ.pop("ALEXSERVE_API_KEY", None)
+    os.environ.update(THROUGH_THE_PROXY)
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     os.environ.setdefault("RAY_DEDUP_LOGS", "0")  # or it would fold the access log's lines into one
     os.environ.setdefault("RAY_COLOR_PREFIX", "0")

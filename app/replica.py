@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 import ray
@@ -11,15 +11,14 @@ from fastapi import FastAPI
 from alexserve.app.server import announce_engine, create_app
 from alexserve.app.settings import ClusterSettings
 from alexserve.engine.core import Engine
+from alexserve.model.console import show_messages
 from alexserve.model.errors import InferenceFailed, UnusableModel
 from alexserve.model.manifest import is_model_folder
 
 
 class Replica:
-    def __init__(
-        self, folders: Mapping[str, Path], settings: ClusterSettings, show_messages: Callable[[], None]
-    ) -> None:
-        show_messages()
+    def __init__(self, folders: Mapping[str, Path], settings: ClusterSettings) -> None:
+        show_messages(serving=True)
         if complaint := missing_folder(folders):  # a node may have joined since the start
             raise UnusableModel(complaint)
         device = settings.device if settings.gpu_share else "cpu"  # any GPU here is reserved for others

@@ -2,11 +2,10 @@
 
 import gc
 import logging
-import signal
 import socket
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -14,8 +13,10 @@ from typing import Final
 
 import uvicorn
 from fastapi import FastAPI
+from fastapi.routing import iter_route_contexts
 from loky import cpu_count
 
+from alexserve.app.connections import Connections
 from alexserve.app.demo import add_demo
 from alexserve.app.errors import handle_errors
 from alexserve.app.metrics import Metrics
@@ -23,16 +24,20 @@ from alexserve.app.middleware import Draining, Recording, with_cors
 from alexserve.app.protocols.hugging_face import hugging_face_routes
 from alexserve.app.protocols.open_inference import open_inference_routes
 from alexserve.app.protocols.torchserve import torchserve_routes
+from alexserve.app.root_path import RootPathMiddleware
 from alexserve.app.routes import model_routes, operator_routes
 from alexserve.app.service import Service
 from alexserve.app.settings import ServerSettings, Settings
+from alexserve.app.shutdown import DrainingServer, stop_on_signal
 from alexserve.app.workers import run_workers
 from alexserve.engine.core import Engine
+from alexserve.model.console import show_messages
 from alexserve.model.errors import AlexserveError
 
 log = logging.getLogger(__name__)
 
 _BACKLOG: Final = 2048
+_UNSENT_BYTES_IN_KERNEL: Final = 131_072
 # A worker needs the GIL for moments. Waiting for it behind a busy event loop would leave its core idle.
 _GIL_PATIENCE_SECONDS: Final = 5e-5
 
@@ -52,49 +57,60 @@ def create_app(engine: Engine, settings: Settings, worker: int | None = None) ->
     app.include_router(operator_routes(service, metrics))
     add_demo(app)
     handle_errors(app)
-    app.add_middleware(Recording, metrics=metrics, access_log=settings.access_log)
+    # A route's own path lacks the prefixes of the routers around it.
+    patterns = {id(each.original_route): each.path or "" for each in iter_route_contexts(app.routes)}
+    app.add_middleware(Recording, metrics=metrics, patterns=patterns, access_log=settings.access_log)
     app.add_middleware(with_cors, settings.cors_origin)
     app.add_middleware(Draining)
+    if settings.root_path:
+        app.add_middleware(RootPathMiddleware, settings.root_path, patterns.values())
+    app.state.metrics = metrics
     return app
 
 
-def run(folders: Mapping[str, Path], settings: ServerSettings, show_messages: Callable[[], None]) -> None:
-    """Serve until SIGTERM or Ctrl-C, then finish every accepted request. Each worker calls `show_messages`."""
-    _exit_on_sigterm()
+def run(folders: Mapping[str, Path], settings: ServerSettings) -> None:
+    """Serve until SIGTERM or Ctrl-C, then finish the accepted requests."""
+    stop_on_signal()
     with listen(settings.host, settings.port) as listener:
         host, port = listener.getsockname()[:2]
-        serve = partial(_serve, folders, settings, listener, show_messages)
+        serve = partial(_serve, folders, settings)
         announce = partial(announce_address, host, port, settings)
         if settings.workers == 1:
-            serve(None, announce)
+            serve(listener, None, announce)
         else:
-            run_workers(serve, settings.workers, announce)
+            run_workers(serve, listener, settings, announce)
 
 
 def _serve(
     folders: Mapping[str, Path],
     settings: ServerSettings,
     listener: socket.socket,
-    show_messages: Callable[[], None],
     worker: int | None,
     ready: Callable[[], None],
 ) -> None:
-    show_messages()
-    _exit_on_sigterm()
+    show_messages(serving=True)
+    stop_on_signal(is_worker=worker is not None)
     threads = settings.threads or max(1, cpu_count() // settings.workers)
     with closing(Engine(folders, settings.device, settings.precision, threads, settings.max_megapixels)) as engine:
         app = create_app(engine, settings, worker)
+        connections = Connections(settings, app.state.metrics.request_refused)
+        config = uvicorn.Config(
+            app,
+            http=connections,  # type: ignore[arg-type]
+            ws="none",
+            log_config=None,
+            access_log=False,
+            backlog=_BACKLOG,
+            workers=settings.workers,  # on Windows, uvicorn then picks the event loop that can share a socket
+        )
+        server = DrainingServer(config, connections, listener)
         if not worker:
             announce_engine(engine)
-        ready()
         sys.setswitchinterval(_GIL_PATIENCE_SECONDS)
         gc.freeze()  # or each full collection walks every module, and stops all threads meanwhile
-        config = uvicorn.Config(app, log_config=None, access_log=False, ws="none", backlog=_BACKLOG)
-        uvicorn.Server(config).run([listener])
-
-
-def _exit_on_sigterm() -> None:
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # uvicorn raises it again once it has drained
+        stop_on_signal(server.stop, is_worker=worker is not None)
+        ready()
+        server.run_until_stopped()
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -105,6 +121,9 @@ def listen(host: str, port: int) -> socket.socket:
     except OSError as error:
         raise AlexserveError(f"cannot listen on {host}, port {port}: {error.strerror}") from error
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    # Or the kernel takes megabytes of a reply, and a slow reader looks like one that has stopped.
+    with suppress(AttributeError, OSError):  # not every system has it
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES_IN_KERNEL)
     return listener
 
 

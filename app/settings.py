@@ -1,14 +1,26 @@
 """Everything that an operator can set. Each field is an option of `alexserve serve`, and a variable."""
 
+import re
 from collections.abc import Mapping
-from typing import Annotated, Self
+from typing import Annotated, Final, Self
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, StringConstraints, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    SecretStr,
+    StringConstraints,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from alexserve.model.errors import InvalidRequest, first_fault
 from alexserve.model.options import MAX_MEGAPIXELS, DeviceChoice, PrecisionChoice
 
 Origin = Annotated[str, StringConstraints(pattern=r"^(\*|[a-z][a-z0-9+.-]*://[^/\s]+)$")]
+
+_LONGEST_KEY: Final = 8192  # it has to fit in a request's headers
 
 
 class Settings(BaseModel):
@@ -16,21 +28,48 @@ class Settings(BaseModel):
 
     host: str = Field("127.0.0.1", min_length=1, title="ADDRESS", description="0.0.0.0 opens it to other machines.")
     port: int = Field(8000, ge=0, le=65535, title="N", description="0 takes a free one.")
+    root_path: str = Field("", title="PATH", description="The prefix under which a proxy serves it, such as /vision.")
     device: DeviceChoice = Field("auto", description="auto is CUDA where it really runs, else the CPU.")
     precision: PrecisionChoice = Field("auto", description="auto is int8 on a CPU and fp16 on a GPU, where checked.")
     threads: int | None = Field(None, ge=1, title="N", description="In a process. By default, one for each CPU.")
     uncertainty: bool = Field(True, description="Offer /v1/uncertainty.")
-    api_key: SecretStr | None = Field(None, min_length=1, title="KEY", description="Require this Bearer token.")
+    api_key: SecretStr | None = Field(None, title="KEY", description="Require this Bearer token.")
     cors_origin: tuple[Origin, ...] = Field((), title="ORIGIN", description="Let pages from here call it. Repeatable.")
     max_request_mb: float = Field(100, gt=0, title="MB", description="The largest request body.")
-    max_images: int = Field(256, ge=1, title="N", description="The most pictures in a request.")
+    max_images: int = Field(256, ge=1, title="N", description="The most images in a request.")
     max_megapixels: float = Field(
-        MAX_MEGAPIXELS, gt=0, title="MP", description="The largest picture, and the most being decoded at once."
+        MAX_MEGAPIXELS, gt=0, title="MP", description="The largest image, and the most being decoded at once."
     )
     max_samples: int = Field(1024, ge=2, title="N", description="The most dropout samples in a request.")
     max_queued_mb: float = Field(300, gt=0, title="MB", description="Uploads held at once. Beyond it: 503.")
-    upload_timeout: float = Field(30, gt=0, title="SECONDS", description="How long an upload may stall.")
+    upload_timeout: float = Field(30, gt=0, title="SECONDS", description="How long an upload or a reply may stall.")
+    max_connections: int = Field(2048, ge=1, title="N", description="Beyond it, the longest silent one is closed.")
+    drain_timeout: float = Field(
+        25, ge=0, le=86_400, title="SECONDS", description="How long to wait after SIGTERM."
+    )
     access_log: bool = Field(True, description="Log a line for each request.")
+
+    @field_validator("root_path")
+    @classmethod
+    def _plain_prefix(cls, path: str) -> str:
+        prefix = f"/{path.strip('/')}".rstrip("/")
+        if not re.fullmatch(r"(/(?!\.\.?(/|$))[\w.~@:+=,-]+)*", prefix, re.ASCII):
+            raise ValueError("it must be a plain path, such as /vision or /models/birds")
+        return prefix
+
+    @field_validator("api_key")
+    @classmethod
+    def _key_can_be_sent(cls, secret: SecretStr | None) -> SecretStr | None:
+        if secret is None:
+            return None
+        key = secret.get_secret_value().strip()  # a key from a file ends with a newline, and HTTP drops outer spaces
+        if not key:
+            raise ValueError("the key is empty: give one, or unset ALEXSERVE_API_KEY and --api-key to serve without")
+        if not key.isprintable():
+            raise ValueError("the key has a line break or another unprintable character inside it")
+        if len(key) > _LONGEST_KEY:
+            raise ValueError(f"the key is over the limit of {_LONGEST_KEY} characters")
+        return SecretStr(key)
 
     @model_validator(mode="after")
     def _largest_request_fits_the_queue(self) -> Self:

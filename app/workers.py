@@ -2,54 +2,64 @@
 
 import multiprocessing
 import signal
+import socket
 import threading
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 
+from alexserve.app.settings import ServerSettings
 from alexserve.model.errors import AlexserveError
 
-Serve = Callable[[int, Callable[[], None]], None]
-"""Given its number, it serves until SIGTERM. It calls its second argument once it is ready."""
+Serve = Callable[[socket.socket, int, Callable[[], None]], None]
+"""Given the socket and its number, it serves until SIGTERM. It calls its last argument once it is ready."""
 
 
-def run_workers(serve: Serve, count: int, all_ready: Callable[[], None]) -> None:
+def run_workers(serve: Serve, listener: socket.socket, settings: ServerSettings, all_ready: Callable[[], None]) -> None:
     """If one ends, all do: whatever restarts the server then starts from a known state."""
     context = multiprocessing.get_context("spawn")  # neither threads nor CUDA survive a fork
-    workers = []
+    workers, pipes = [], []
     try:
-        for number in range(count):  # in turn, so that loading peaks once, and a failure is reported once
-            news, teller = context.Pipe(duplex=False)
-            workers.append(worker := context.Process(target=_work, args=(serve, number, teller)))
-            worker.start()
-            teller.close()
-            try:
-                if error := news.recv():
-                    raise error
-            except EOFError:
-                raise AlexserveError(f"worker {number} ended while it was starting") from None
+        with listener:  # while any process has it open, the kernel goes on accepting callers
+            for number in range(settings.workers):  # in turn, so that loading peaks once, and a failure is told once
+                ours, theirs = context.Pipe()
+                pipes.append(ours)
+                with theirs:
+                    worker = context.Process(target=_work, args=(serve, listener, number, theirs))
+                    worker.start()
+                    workers.append(worker)
+                try:
+                    if error := ours.recv():
+                        raise error
+                except EOFError:
+                    raise AlexserveError(f"worker {number} ended while it was starting") from None
         all_ready()
-        ended = wait([worker.sentinel for worker in workers])
+        while not (ended := wait([worker.sentinel for worker in workers], timeout=1)):
+            pass  # on Windows, Ctrl-C does not interrupt the wait
         worker = next(worker for worker in workers if worker.sentinel in ended)
         worker.join()
         raise AlexserveError(f"worker {workers.index(worker)} ended with status {worker.exitcode}, so all have stopped")
     finally:
+        for pipe in pipes:
+            pipe.close()
+        deadline = time.monotonic() + settings.drain_timeout + 2
         for worker in workers:
-            worker.terminate()
-        for worker in workers:
-            worker.join()
+            worker.join(max(0, deadline - time.monotonic()))
+            worker.kill()
 
 
-def _work(serve: Serve, number: int, teller: "Connection[AlexserveError | None, None]") -> None:
-    threading.Thread(target=_end_with_the_parent, daemon=True).start()
-    try:
-        serve(number, lambda: teller.send(None))
-    except AlexserveError as error:
-        teller.send(error)
-    except KeyboardInterrupt:  # a terminal sends Ctrl-C to every process
-        pass
+def _work(serve: Serve, listener: socket.socket, number: int, pipe: "Connection[AlexserveError | None, None]") -> None:
+    threading.Thread(target=_stop_when_closed, args=[pipe], daemon=True).start()
+    with suppress(KeyboardInterrupt, BrokenPipeError):  # a terminal sends Ctrl-C to every process
+        try:
+            serve(listener, number, lambda: pipe.send(None))
+        except AlexserveError as error:
+            pipe.send(error)
 
 
-def _end_with_the_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        signal.raise_signal(signal.SIGTERM)
+def _stop_when_closed(pipe: "Connection[AlexserveError | None, None]") -> None:
+    """The parent closes the pipe, or dies. It sends no signal, as on Windows that would kill the worker outright."""
+    with suppress(EOFError, OSError):
+        pipe.recv()
+    signal.raise_signal(signal.SIGTERM)

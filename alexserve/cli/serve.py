@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +9,11 @@ import click
 
 from alexserve.app.ray_environment import prepare_for_ray
 from alexserve.app.settings import ClusterSettings, ServerSettings
-from alexserve.cli.console import show_messages
 from alexserve.cli.settings_options import model_argument, settings_options
+from alexserve.model.console import show_messages
 from alexserve.model.errors import AlexserveError
 
 log = logging.getLogger(__name__)
-
-_show_server_messages = partial(show_messages, serving=True)
 
 
 def _served(models: Sequence[str]) -> dict[str, Path]:
@@ -33,11 +30,11 @@ def _served(models: Sequence[str]) -> dict[str, Path]:
 @settings_options(ServerSettings)
 def serve(models: Sequence[str], **options: Any) -> None:
     """Serve models over HTTP. The first MODEL is the default one."""
-    _show_server_messages()
+    show_messages(serving=True)
     settings = ServerSettings.checked(options)
     from alexserve.app.server import run
 
-    run(_served(models), settings, _show_server_messages)
+    run(_served(models), settings)
 
 
 @click.command()
@@ -45,7 +42,7 @@ def serve(models: Sequence[str], **options: Any) -> None:
 @settings_options(ClusterSettings)
 def cluster(models: Sequence[str], **options: Any) -> None:
     """Serve models as replicas on a Ray cluster. Every node needs each MODEL at the same path."""
-    _show_server_messages()
+    show_messages(serving=True)
     settings = ClusterSettings.checked(options)
     if click.get_current_context().get_parameter_source("api_key") is click.core.ParameterSource.COMMANDLINE:
         raise click.UsageError("Ray records this command line and shows it: give the key as ALEXSERVE_API_KEY")
@@ -56,4 +53,4 @@ def cluster(models: Sequence[str], **options: Any) -> None:
         raise AlexserveError(
             f'a cluster needs {error.name}: in the alexserve checkout, run pip install ".[ray]"'
         ) from None
-    run(_served(models), settings, _show_server_messages)
+    run(_served(models), settings)

@@ -19,12 +19,18 @@ class _CommaSeparatedInVariables(click.types.StringParamType):
         return [part.strip() for part in super().split_envvar_value(rv) if part.strip()]
 
 
+class _Option(click.Option):
+    def resolve_envvar_value(self, ctx: click.Context) -> str | None:
+        value = os.environ.get(str(self.envvar))
+        if self.name == "port" and value and value.startswith(("tcp://", "udp://", "sctp://")):
+            return None  # Kubernetes sets this for a Service named alexserve. It is the Service's port, not ours.
+        if self.name == "api_key":
+            return value  # click takes an empty variable as unset, which would serve with no key
+        return value or None
+
+
 model_argument = click.argument(
-    "models",
-    metavar="[MODEL]...",
-    nargs=-1,
-    type=_CommaSeparatedInVariables(),
-    envvar=["ALEXSERVE_MODEL", "ALEXSERVE_MODELS"],
+    "models", metavar="[MODEL]...", nargs=-1, type=_CommaSeparatedInVariables(), envvar="ALEXSERVE_MODEL"
 )
 
 
@@ -46,6 +52,7 @@ def _with_options(settings: type[Settings], command: Command) -> Command:
         is_switch = field.annotation is bool
         command = click.option(
             f"{flag}/--no-{flag[2:]}" if is_switch else flag,
+            cls=_Option,
             type=bool if is_switch else _CommaSeparatedInVariables(),
             metavar="|".join(get_args(field.annotation)) if kind is Literal else field.title,
             multiple=kind is tuple,
