@@ -205,6 +205,7 @@ def check_compose_file():
         check(f"`{name}` is published on loopback", [port["host_ip"] for port in service["ports"]] == ["127.0.0.1"])
         check(f"`{name}` is read-only, with no capabilities", service["read_only"] and service["cap_drop"] == ["ALL"])
     check("`gpu` reserves a GPU", both["gpu"]["deploy"]["resources"]["reservations"]["devices"][0]["count"] == 1)
+    check("compose passes no empty API key", both["cpu"]["environment"]["ALEXSERVE_API_KEY"] is None)
     cpu = services(ALEXSERVE_API_KEY=KEY, MODELS_FOLDER="./runs")["cpu"]
     check("compose passes the API key", cpu["environment"]["ALEXSERVE_API_KEY"] == KEY)
     mounts = [(mount["type"], mount["source"], mount["read_only"]) for mount in cpu["volumes"]]
@@ -227,6 +228,7 @@ def check_contents(sandbox, files, target):
 
 def check_serving(sandbox, model, photo, label):
     with sandbox.serving(ALEXSERVE_DEVICE="cpu") as (parent, server):
+        check("it is healthy with Kubernetes' ALEXSERVE_PORT", sandbox.is_healthy(ALEXSERVE_PORT="tcp://127.0.0.1:80"))
         check("it is not root", Path(f"/proc/{server}").stat().st_uid != 0)
         for folder in ("/tmp", "/var/tmp", "/dev/shm", "/models"):
             check(f"{folder} is read-only", "Read-only file system" in sandbox.run("touch", f"{folder}/file").stderr)

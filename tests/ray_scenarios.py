@@ -29,6 +29,8 @@ RAY_START = [sys.executable, "-m", "ray.scripts.scripts", "start", "--disable-us
 HEAD, DASHBOARD = "127.0.0.1:6379", "http://127.0.0.1:8265"
 KEY, RAY_TOKEN = secrets.token_hex(), secrets.token_hex()
 PHOTO = photo()
+# In this mode of Ray's, callers would bypass the proxy that has the limits.
+WITH_HAPROXY = {"RAY_SERVE_ENABLE_HA_PROXY": "1"}
 
 
 @pytest.fixture(scope="class")
@@ -37,7 +39,7 @@ def only_on_the_head(tmp_path_factory):
     hidden = tmp_path_factory.mktemp("head")
     hiding = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', hidden]
     node = ["--num-cpus=1", "--num-gpus=1", "--object-store-memory=100000000", "--dashboard-agent-listen-port=0"]
-    os.environ["RAY_AUTH_TOKEN"] = RAY_TOKEN
+    os.environ.update(WITH_HAPROXY, RAY_AUTH_TOKEN=RAY_TOKEN)
     subprocess.run([*RAY_START, *node, "--head"], check=True)
     # The nodes share a log folder, so a second monitor would repeat each line.
     subprocess.run([*hiding, *RAY_START, *node, f"--address={HEAD}", "--include-log-monitor=false"], check=True)
@@ -126,6 +128,10 @@ class TestTwoNodes:
             assert (refused.status_code, refused.json()) == (413, {"error": "the request is over the limit of 1 MB"})
         assert service.predict(files=[("f", ("a", b"?"))] * 257).status_code == 413
 
+    def test_the_proxy_bounds_headers_and_ignores_an_upgrade(self, service):
+        assert service.predict(PHOTO, headers={"cookie": "a" * 70_000}).status_code == 431
+        assert service.predict(PHOTO, headers={"connection": "upgrade", "upgrade": "h2c"}).status_code == 200
+
     def test_a_full_queue_says_when_to_retry(self, service):
         replicas = [psutil.Process(replica["pid"]) for replica in deployment()["replicas"]]
         with ThreadPoolExecutor(12) as pool:
@@ -163,8 +169,12 @@ class TestTwoNodes:
 
 class TestOneMachine:
     def test_it_starts_ray_on_loopback_and_leaves_nothing(self):
-        with serving(command=CLUSTER) as service:
-            assert service.http.put("/predictions/flowers", content=PHOTO).status_code == 200
+        with serving("--root-path=/vision", "--max-request-mb=1", command=CLUSTER, env=WITH_HAPROXY) as service:
+            for kept in ("", "/vision"):
+                assert service.http.put(f"{kept}/predictions/flowers", content=PHOTO).status_code == 200
+                assert service.http.get(f"{kept}/v1/models/").headers["location"] == "/vision/v1/models"
+                assert set(service.http.post(f"{kept}/hf/flowers", content=bytes(2_000_000)).json()) == {"error"}
+            assert service.http.get("/healthz", headers={"cookie": "a" * 70_000}).status_code == 431
             exposed = [psutil.Process(each.pid).name() for each in listeners() if "127.0.0.1" not in each.laddr.ip]
             # Ray has no setting for the one port that it opens in a replica. Its token guards that.
             assert len(exposed) <= 1
