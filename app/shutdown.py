@@ -61,11 +61,11 @@ class DrainingServer(uvicorn.Server):
 
     def stop(self, number: int) -> None:
         self._signal, self.should_exit = number, True
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         deadline = threading.Timer(self._seconds + 1, os._exit, [0])  # whatever the engine's threads are doing
         deadline.daemon = True
         deadline.start()
-
-    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         await self._stop_listening(sockets or [])
         try:
             async with asyncio.timeout(self._seconds):
