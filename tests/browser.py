@@ -1,9 +1,13 @@
 """Driving the demo in a real Chromium."""
 
+import base64
 import shutil
 from contextlib import contextmanager
+from io import BytesIO
 
+import numpy as np
 import pytest
+from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 PROGRAMS = ("chromium", "chromium-browser", "google-chrome")
@@ -23,6 +27,22 @@ SEND_FILE = """([kind, name, bytes]) => {
     const options = {bubbles: true, cancelable: true, dataTransfer: transfer, clipboardData: transfer};
     document.body.dispatchEvent(new (kind === "paste" ? ClipboardEvent : DragEvent)(kind, options));
 }"""
+OPACITY_OF_CELLS = """(canvas, [rows, columns]) => Array.from({length: rows * columns}, (_, cell) => {
+    const x = (cell % columns + 0.5) * canvas.width / columns;
+    const y = (Math.floor(cell / columns) + 0.5) * canvas.height / rows;
+    return canvas.getContext("2d").getImageData(x, y, 1, 1).data[3] / 255;
+})"""
+AS_PNG = """async image => {
+    await image.decode();
+    const canvas = document.createElement("canvas");
+    [canvas.width, canvas.height] = [image.naturalWidth, image.naturalHeight];
+    canvas.getContext("2d").drawImage(image, 0, 0);
+    return canvas.toDataURL().split(",")[1];
+}"""
+EDGES_IN_FRAME = """parts => [document.getElementById("frame"), ...parts].map(part => {
+    const {left, top, right, bottom} = part.getBoundingClientRect();
+    return [left, top, right, bottom];
+})"""
 
 
 @contextmanager
@@ -65,13 +85,23 @@ class Demo:
         expect(self[".bar .label"]).to_have_text([guess["label"] for guess in predictions])
         expect(self[".bar .probability"]).to_have_text([as_percent(guess["probability"]) for guess in predictions])
 
+    def expect_heat(self, rows):
+        expect(self["#heatmap"]).to_be_visible()
+        opacity = self["#heatmap"].evaluate(OPACITY_OF_CELLS, list(np.shape(rows)))
+        assert opacity == pytest.approx(0.8 * np.ravel(rows), abs=0.1)  # the hottest is 80% opaque
+
+    def pixels_of(self, image):
+        return Image.open(BytesIO(base64.b64decode(image.evaluate(AS_PNG)))).convert("RGB")
+
+    def boxes_of(self, overlays, size):
+        """Where they are drawn, in pixels of an image of this size."""
+        edges = np.array(overlays.evaluate_all(EDGES_IN_FRAME))
+        (_, _, width, height), *boxes = edges - np.tile(edges[0, :2], 2)
+        assert width / height == pytest.approx(size[0] / size[1], rel=0.02)
+        return (np.array(boxes) * size[0] / width).tolist()
+
     def box_of(self, overlay, size):
-        """Where it is drawn, in pixels of a picture of this size."""
-        frame, drawn = self["#frame"].bounding_box(), overlay.bounding_box()
-        assert frame["width"] / frame["height"] == pytest.approx(size[0] / size[1], rel=0.02)
-        scale = size[0] / frame["width"]
-        left, top = (drawn["x"] - frame["x"]) * scale, (drawn["y"] - frame["y"]) * scale
-        return [left, top, left + drawn["width"] * scale, top + drawn["height"] * scale]
+        return self.boxes_of(overlay, size)[0]
 
 
 def as_percent(probability):

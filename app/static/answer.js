@@ -1,32 +1,30 @@
 // The verdict, the bars and the facts of one answer.
 
+import { isBadFile } from "./api.js";
 import { byId, cssPercent, element, setText, whenChanged } from "./dom.js";
-import { percent, verdictOn, verdictOnError, WAITING } from "./verdict.js";
-
-const FINAL_ERRORS = ["unreadable_image", "too_large"];
+import { inOneLine, percent } from "./verdict.js";
 
 /** `answer` and `dropout` are outcomes, or undefined while they are awaited. */
-export function showAnswer({ filename, model, answer, dropout, explainedLabel, onChooseLabel }) {
+export function showAnswer({ filename, verdict, answer, hasDropout, dropout, explainedLabel, onChooseLabel }) {
   const { result, error } = answer ?? {};
-  const verdict = result ? verdictOn(result, model.labels.length) : error ? verdictOnError(error) : WAITING;
   byId("answer").dataset.kind = verdict.kind;
   setText("filename", filename);
   setText("verdict", verdict.badge);
-  setText("headline", verdict.headline);
-  setText("stage-verdict", `${verdict.badge} · ${verdict.headline}`);
+  setText("condition", verdict.condition);
+  setText("finding", verdict.headline);
   setText("reason", verdict.reason);
-  setText("announcement", answer ? `${filename}. ${verdict.badge}: ${verdict.headline}. ${verdict.reason}` : "");
-  byId("retry").hidden = !error || FINAL_ERRORS.includes(error.code);
+  setText("announcement", answer ? `${filename}. ${inOneLine(verdict)}. ${verdict.reason}` : "");
+  byId("retry").hidden = !error || isBadFile(error);
 
   const predictions = result?.predictions ?? [];
   showBars(result, onChooseLabel);
+  byId("bars").classList.toggle("with-dropout", hasDropout);
   predictions.forEach(({ index, label }, rank) => {
     const bar = byId("bars").children[rank].firstChild;
     bar.setAttribute("aria-pressed", label === explainedLabel);
     showSpread(bar, dropout?.result?.predictions.find((sampled) => sampled.index === index));
   });
-  byId("spread-legend").hidden = !result || !dropout;
-  if (dropout) setText("spread-note", spreadInWords(dropout));
+  showSpreadLegend(dropout ?? {});
 
   byId("facts").hidden = !result;
   if (result) showFacts(answer);
@@ -42,8 +40,8 @@ const showBars = whenChanged((result, onChooseLabel) => {
       "bar",
       element("span", "label", label),
       element("span", "probability", percent(probability)),
-      element("span", "deviation"),
       element("span", "track", fill, element("i", "spread")),
+      element("span", "deviation"),
     );
     bar.title = "Show the heat map for this label";
     bar.addEventListener("click", () => onChooseLabel(label));
@@ -55,15 +53,19 @@ const showBars = whenChanged((result, onChooseLabel) => {
 function showSpread(bar, sampled) {
   const whisker = bar.querySelector(".spread");
   whisker.hidden = !sampled;
-  bar.querySelector(".deviation").textContent = sampled ? `±${(100 * sampled.std).toFixed(1)}` : "";
+  // The samples have a mean of their own, which can be far from the bar's probability.
+  const figures = sampled ? `${percent(sampled.probability)} ± ${(100 * sampled.std).toFixed(1)}` : "";
+  bar.querySelector(".deviation").textContent = figures;
   if (!sampled) return;
   whisker.style.left = cssPercent(Math.max(0, sampled.probability - sampled.std));
   whisker.style.right = cssPercent(Math.max(0, 1 - sampled.probability - sampled.std));
 }
 
-function spreadInWords({ reply, error }) {
-  if (error) return `No dropout spread. ${error.message}`;
-  return `Mean ± standard deviation of ${reply.samples} dropout samples`;
+function showSpreadLegend({ reply, error }) {
+  byId("spread-legend").hidden = !reply;
+  if (reply) setText("spread-note", `Mean ± standard deviation of ${reply.samples} dropout samples`);
+  byId("spread-problem").hidden = !error;
+  setText("spread-problem-text", error ? `No dropout spread. ${error.message}` : "");
 }
 
 function showFacts({ reply, milliseconds }) {

@@ -1,7 +1,8 @@
 // Talking to the server. Paths are relative to the page, so a proxy may put it under any prefix.
 
+const SILENCE_SECONDS = 15;
 const STATUS_WORDS = {
-  413: "The picture is larger than the server, or a proxy in front of it, accepts.",
+  413: "The image is larger than the server, or a proxy in front of it, accepts.",
   502: "The proxy could not reach the server.",
   503: "The server is not available at the moment.",
   504: "The server took too long to answer.",
@@ -14,6 +15,9 @@ export class Refusal extends Error {
   }
 }
 
+/** True where the file itself is at fault, so that trying again would not help. */
+export const isBadFile = (error) => ["unreadable_image", "too_large"].includes(error?.code);
+
 let apiKey = "";
 
 export const hasKey = () => apiKey !== "";
@@ -23,34 +27,82 @@ export function useKey(key) {
   apiKey = String.fromCharCode(...new TextEncoder().encode(key));
 }
 
+export const PREVIEW_PATH = "v1/preview";
+
 export const pathOf = (route, options) => `v1/${route}?${new URLSearchParams(options)}`;
 
-export const listModels = async () => (await request("v1/models")).models;
+export const listModels = async () => (await jsonOf(await send("GET", "v1/models"))).models;
 
-export async function sendPicture(path, file, signal) {
+/** `{reply, result, milliseconds}` */
+export async function fetchResult(path, file, signal) {
+  const start = performance.now();
+  const reply = await jsonOf(await sendImage(path, file, signal));
+  return { reply, result: reply.results[0], milliseconds: performance.now() - start };
+}
+
+/** `{url, width, height}`: a small copy of the image as the server reads it, and the full upright size. */
+export async function fetchPreview(file, signal) {
+  const request = await sendImage(PREVIEW_PATH, file, signal);
+  const [width, height] = ["Width", "Height"].map((side) => Number(request.getResponseHeader(`X-Image-${side}`)));
+  if (!width || !height) throw unexpectedReply(request);
+  return { url: URL.createObjectURL(request.response), width, height };
+}
+
+async function sendImage(path, file, signal) {
   const body = new FormData();
   body.append("file", file);
   try {
-    return await request(path, { method: "POST", body, signal });
+    return await send("POST", path, body, signal);
   } catch (error) {
     if (error.code === "unreachable") await requireReadable(file);
     throw error;
   }
 }
 
-async function request(path, options) {
-  const headers = hasKey() ? { Authorization: `Bearer ${apiKey}` } : {};
-  const response = await fetch(path, { ...options, headers }).catch(() => {
-    throw new Refusal("unreachable", "The server could not be reached. Check that it is still running.");
-  });
-  const reply = await response.json().catch(() => null);
-  if (response.ok && reply) return reply;
-  if (typeof reply?.detail === "string") throw new Refusal(reply.code, asSentence(reply.detail));
-  const words = STATUS_WORDS[response.status] ?? "The reply was not one that this page understands.";
-  throw new Refusal("unexpected_reply", `${words} (HTTP ${response.status})`);
+async function send(method, path, body, signal) {
+  const request = new XMLHttpRequest(); // unlike `fetch`, it can tell a slow upload from a hung server
+  request.open(method, path);
+  request.responseType = "blob";
+  if (hasKey()) request.setRequestHeader("Authorization", `Bearer ${apiKey}`);
+  signal?.addEventListener("abort", () => request.abort());
+  await complete(request, body);
+  if (request.status === 200) return request;
+  const { code, detail } = await jsonOf(request);
+  throw typeof detail === "string" ? new Refusal(code, asSentence(detail)) : unexpectedReply(request);
 }
 
-/** `fetch` fails in the same way for a dead server and for a file that it cannot read. */
+/** Gives up once no bytes have moved either way for too long. */
+function complete(request, body) {
+  let timer;
+  return new Promise((resolve, reject) => {
+    const giveUp = () => {
+      reject(new Refusal("timeout", `The server has sent nothing for ${SILENCE_SECONDS} seconds.`));
+      request.abort();
+    };
+    const restartTimer = () => {
+      clearTimeout(timer);
+      timer = setTimeout(giveUp, 1000 * SILENCE_SECONDS);
+    };
+    request.onloadstart = request.onprogress = request.upload.onprogress = restartTimer;
+    request.onload = resolve;
+    request.onerror = request.onabort = () =>
+      reject(new Refusal("unreachable", "The server could not be reached. Check that it is still running."));
+    request.send(body);
+  }).finally(() => clearTimeout(timer));
+}
+
+async function jsonOf(request) {
+  const reply = await new Response(request.response).json().catch(() => null);
+  if (!reply) throw unexpectedReply(request);
+  return reply;
+}
+
+function unexpectedReply({ status }) {
+  const words = STATUS_WORDS[status] ?? "The reply was not one that this page understands.";
+  return new Refusal("unexpected_reply", `${words} (HTTP ${status})`);
+}
+
+/** A request fails in the same way for a dead server and for a file that the browser cannot read. */
 async function requireReadable(file) {
   try {
     await file.stream().getReader().read();

@@ -1,6 +1,7 @@
 // What the model knows.
 
 import { byId, element, setText, whenChanged } from "./dom.js";
+import { classesInWords } from "./verdict.js";
 
 const SEARCHABLE_ABOVE = 20;
 const MOST_LISTED = 1000;
@@ -10,6 +11,7 @@ export const showClasses = whenChanged((model) => {
   const isLong = count > SEARCHABLE_ABOVE;
   const known = isLong ? count.toLocaleString("en") : `only these ${count}`;
   setText("classes-title", `“${model.name}” knows ${known} classes`);
+  setText("welcome-classes", classesInWords(model.labels));
   const search = byId("class-search");
   search.hidden = !isLong;
   search.value = "";
@@ -28,5 +30,5 @@ function list(labels, query) {
 function noteOn(count, query) {
   if (count > MOST_LISTED) return `The first ${MOST_LISTED.toLocaleString("en")} are listed. Search for the rest.`;
   if (query) return count === 0 ? `It knows nothing called “${query}”.` : `${count} found.`;
-  return "A picture of anything else still gets one of these labels, and can even look sure.";
+  return "Anything else is ranked against these too, and can pass for one.";
 }

@@ -1,46 +1,45 @@
-// The strip of all the pictures, each with its likeliest label.
+// The strip of all the images, each with its verdict in a word.
 
 import { byId, element } from "./dom.js";
+import { inOneLine } from "./verdict.js";
 
 const tiles = new Map();
 
-export function showGallery(pictures, selected, answerOf, onSelect) {
-  const kept = new Set(pictures);
-  for (const [picture, tile] of tiles) {
-    if (kept.has(picture)) continue;
+export function showGallery(uploads, selected, verdictOf, onSelect) {
+  const kept = new Set(uploads);
+  for (const [upload, tile] of tiles) {
+    if (kept.has(upload)) continue;
     tile.parentElement.remove();
-    tiles.delete(picture);
+    tiles.delete(upload);
   }
-  for (const picture of pictures) {
-    if (!tiles.has(picture)) addTile(picture, onSelect);
-    updateTile(tiles.get(picture), picture, answerOf(picture), picture === selected);
+  for (const upload of uploads) {
+    if (!tiles.has(upload)) addTile(upload, onSelect);
+    updateTile(tiles.get(upload), upload, verdictOf(upload), upload === selected);
   }
 }
 
-function addTile(picture, onSelect) {
-  const extension = /\.(\w{1,4})$/.exec(picture.file.name)?.[1] ?? "file";
+function addTile(upload, onSelect) {
+  const extension = /\.(\w{1,4})$/.exec(upload.file.name)?.[1] ?? "file";
   const tile = element("button", "tile", element("span", "thumbnail", extension), element("span", "label"));
-  tile.title = picture.file.name;
-  tile.addEventListener("click", () => onSelect(picture));
+  tile.addEventListener("click", () => onSelect(upload));
   byId("gallery").append(element("li", "", tile));
-  tiles.set(picture, tile);
+  tiles.set(upload, tile);
 }
 
-function updateTile(tile, { file, preview }, answer, isSelected) {
+function updateTile(tile, { file, preview }, verdict, isSelected) {
   const [thumbnail, label] = tile.children;
-  if (preview && !thumbnail.firstElementChild) {
+  if (preview?.url && !thumbnail.firstElementChild) {
     const attributes = { loading: "lazy", draggable: false, alt: "", src: preview.url };
     thumbnail.replaceChildren(Object.assign(new Image(), attributes));
   }
-  const words = answer?.error ? "error" : (answer?.result.predictions[0].label ?? "…");
-  if (label.textContent !== words) label.textContent = words;
-  label.classList.toggle("error", Boolean(answer?.error));
-  tile.setAttribute("aria-label", `${file.name}: ${words}`);
+  if (label.textContent !== verdict.tag) label.textContent = verdict.tag;
+  tile.dataset.kind = verdict.kind;
+  tile.title = tile.ariaLabel = `${file.name}: ${inOneLine(verdict)}`;
   if (isSelected && tile.getAttribute("aria-current") !== "true") scrollTo(tile.parentElement);
   tile.setAttribute("aria-current", isSelected);
 }
 
-/** Sideways only: `scrollIntoView` would also move the page away from the picture. */
+/** Sideways only: `scrollIntoView` would also move the page away from the image. */
 function scrollTo(item) {
   const strip = byId("gallery");
   strip.scrollLeft = item.offsetLeft - (strip.clientWidth - item.offsetWidth) / 2;

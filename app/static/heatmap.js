@@ -17,7 +17,8 @@ export function paintHeatmap(canvas, rows) {
   const stretched = across.map((weights) => rows.map((row) => blend(row, weights)));
   for (let y = 0; y < SIZE; y++) {
     for (let x = 0; x < SIZE; x++) {
-      image.data.set(colourOf(blend(stretched[x], down[y]) * fade(x) * fade(y)), 4 * (y * SIZE + x));
+      const heat = blend(stretched[x], down[y]) * fade(x, rows[0].length) * fade(y, rows.length);
+      image.data.set(colourOf(heat), 4 * (y * SIZE + x));
     }
   }
   canvas.getContext("2d").putImageData(image, 0, 0);
@@ -38,8 +39,11 @@ function catmullRom(distance) {
 
 const blend = (values, weights) => values.reduce((sum, value, cell) => sum + value * weights[cell], 0);
 
-/** The map ends softly, as a hard edge would look like something in the picture. */
-const fade = (pixel) => Math.sin((Math.PI / 2) * Math.min(1, Math.min(pixel, SIZE - 1 - pixel) / (SIZE / 12)));
+/** The map ends softly, over half a cell, as a hard edge would look like something in the image. */
+function fade(pixel, cells) {
+  const cellsFromEdge = (Math.min(pixel, SIZE - 1 - pixel) * cells) / SIZE;
+  return Math.sin(Math.PI * Math.min(0.5, cellsFromEdge));
+}
 
 function colourOf(heat) {
   const position = Math.min(Math.max(heat, 0), 1) * (RAMP.length - 1);

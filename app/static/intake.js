@@ -1,9 +1,9 @@
-// The ways in for a picture: picked, dropped, pasted, photographed, or the sample.
+// The ways in for an image: picked, dropped, pasted, photographed, or the sample.
 
 import { offerCamera } from "./camera.js";
 import { byId } from "./dom.js";
 
-export function acceptPictures(onFiles, onProblem) {
+export function acceptImages(onFiles, onProblem) {
   for (const button of document.querySelectorAll(".pick")) {
     button.addEventListener("click", () => byId("files").click());
   }
@@ -16,7 +16,7 @@ export function acceptPictures(onFiles, onProblem) {
   const takeFrom = (event, transfer) => {
     if (transfer.files.length) onFiles([...transfer.files]);
     else if (event.target instanceof HTMLInputElement) return;
-    else onProblem("That was text or a link, not a picture. Copy the picture itself, or save it and choose the file.");
+    else onProblem("That was text or a link, not an image. Copy the image itself, or save it and choose the file.");
     event.preventDefault();
   };
   document.addEventListener("paste", (event) => takeFrom(event, event.clipboardData));

@@ -1,36 +1,37 @@
 // The page's state. After any change, `update` asks for what is missing and draws what is known.
 
 import { showAnswer } from "./answer.js";
-import { hasKey, listModels, pathOf, useKey } from "./api.js";
+import { hasKey, isBadFile, pathOf, PREVIEW_PATH, useKey } from "./api.js";
 import { showClasses } from "./classes.js";
 import { copyCommand, curlCommand } from "./curl.js";
 import { byId, setText } from "./dom.js";
 import { showGallery } from "./gallery.js";
-import { acceptPictures } from "./intake.js";
-import { Picture } from "./picture.js";
-import { showPicture } from "./viewer.js";
+import { acceptImages } from "./intake.js";
+import { currentModel, loadModels } from "./models.js";
+import { Upload } from "./upload.js";
+import { verdictOn } from "./verdict.js";
+import { showImage } from "./viewer.js";
 
-const MOST_IN_FLIGHT = 3;
+// A browser opens six connections to a host. The image on show may use more of them, so it never waits for the rest.
+const MOST_IN_FLIGHT = { selected: 5, others: 2 };
 // Dropout ranks labels a little differently, so many are asked for to be sure of the five on show.
 const DROPOUT_TOP_K = 100;
 
-/** Empty until the server has let us in. */
-let models = [];
-let pictures = [];
+let uploads = [];
 let selected;
 let inFlight = 0;
+let isCheckingModels = false;
 
-const currentModel = () => models[byId("model").selectedIndex];
+const isConnected = () => !byId("workspace").hidden;
 const currentCrops = () => Number(document.querySelector("#crops :checked").value);
 const predictPath = () => pathOf("predict", { model: currentModel().name, crops: currentCrops() });
-const answerOf = (picture) => picture.outcome(predictPath());
 
-/** The requests that follow an answer. Only the picture on show needs them. */
-function detailsOf(picture) {
-  const predictions = answerOf(picture)?.result?.predictions;
+/** The requests that follow an answer. Only the image on show needs them. */
+function detailsOf(upload) {
+  const predictions = upload.outcome(predictPath())?.result?.predictions;
   if (!predictions) return {};
   const { name: model, uncertainty } = currentModel();
-  const { label } = predictions.find((guess) => guess.label === picture.chosenLabel) ?? predictions[0];
+  const { label } = predictions.find((guess) => guess.label === upload.chosenLabel) ?? predictions[0];
   const dropoutOptions = { model, crops: currentCrops(), top_k: DROPOUT_TOP_K, seed: 0 };
   return {
     dropoutPath: uncertainty && pathOf("uncertainty", dropoutOptions),
@@ -40,54 +41,56 @@ function detailsOf(picture) {
 }
 
 function update() {
-  if (!models.length) return;
+  if (!isConnected()) return;
   if (selected) askForWhatIsMissing();
   draw();
 }
 
 function askForWhatIsMissing() {
   const { explainPath, dropoutPath } = detailsOf(selected);
-  const predict = predictPath();
-  const wanted = [
-    ...[predict, explainPath, dropoutPath].filter(Boolean).map((path) => [selected, path]),
-    ...pictures.map((picture) => [picture, predict]),
-  ];
-  for (const [picture, path] of wanted) {
-    if (inFlight < MOST_IN_FLIGHT && !picture.wasAsked(path)) ask(picture, path);
-  }
+  const basics = [predictPath(), PREVIEW_PATH];
+  const askFor = (upload, paths, limit) => {
+    for (const path of paths) if (path && inFlight < limit && !upload.wasAsked(path)) ask(upload, path);
+  };
+  askFor(selected, [...basics, explainPath, dropoutPath], MOST_IN_FLIGHT.selected);
+  for (const upload of uploads) askFor(upload, basics, MOST_IN_FLIGHT.others);
 }
 
-async function ask(picture, path) {
+async function ask(upload, path) {
   inFlight++;
-  const { error } = await picture.ask(path);
+  const { error } = await upload.ask(path);
   inFlight--;
-  if (error?.code === "unauthorized" && models.length) askForKey();
+  if (error?.code === "unauthorized" && isConnected()) askForKey();
+  else if (error && !isBadFile(error)) checkModels();
   update();
 }
 
 function draw() {
   const model = currentModel();
+  const predict = predictPath();
+  const verdictOf = (upload) => verdictOn(upload.outcome(predict), model.labels);
   byId("welcome").hidden = Boolean(selected);
   byId("result").hidden = !selected;
   showClasses(model);
-  setText("curl", curlCommand(predictPath(), selected?.file.name ?? "photo.jpg", hasKey()));
-  showGallery(pictures, selected, answerOf, select);
+  setText("curl", curlCommand(predict, selected?.file.name ?? "photo.jpg", hasKey()));
+  showGallery(uploads, selected, verdictOf, select);
   if (!selected) return;
-  const answer = answerOf(selected);
+  const answer = selected.outcome(predict);
   const { dropoutPath, explainPath, label } = detailsOf(selected);
-  showPicture(selected, currentCrops(), answer, selected.outcome(explainPath));
+  showImage(selected, currentCrops(), answer, selected.outcome(explainPath));
   showAnswer({
     filename: selected.file.name,
-    model,
+    verdict: verdictOf(selected),
     answer,
+    hasDropout: model.uncertainty,
     dropout: selected.outcome(dropoutPath),
     explainedLabel: byId("show-heatmap").checked ? label : undefined,
     onChooseLabel: chooseLabel,
   });
 }
 
-function select(picture) {
-  selected = picture;
+function select(upload) {
+  selected = upload;
   update();
 }
 
@@ -100,24 +103,28 @@ function chooseLabel(label) {
 
 function add(files) {
   const isFirst = !selected;
-  const added = files.map((file) => new Picture(file));
-  for (const picture of added) picture.loadPreview().then(update);
-  pictures = [...pictures, ...added];
+  const added = files.map((file) => new Upload(file));
+  uploads = [...uploads, ...added];
   notify("");
   select(added[0]);
-  if (isFirst) byId("answer").focus({ preventScroll: true }); // the button that had the focus is gone
+  checkModels();
+  if (isFirst) focusOnAnswer();
   scrollTo(0, 0);
 }
 
+/** For when the button that had the focus is gone. */
+const focusOnAnswer = () => byId("headline").focus({ preventScroll: true });
+
 function clear() {
-  for (const picture of pictures) picture.discard();
-  pictures = [];
+  for (const upload of uploads) upload.discard();
+  uploads = [];
+  notify("");
   select(undefined);
   document.querySelector("#welcome .pick").focus();
 }
 
 function retry() {
-  for (const picture of pictures) picture.forgetErrors();
+  for (const upload of uploads) upload.forgetErrors();
   update();
 }
 
@@ -132,24 +139,35 @@ function showScreen(shown) {
 }
 
 function askForKey() {
-  models = [];
   showScreen("key-form");
   setText("key-error", hasKey() ? "The server did not accept that key." : "");
   byId("key").focus();
   byId("key").select();
 }
 
+async function refreshModels() {
+  if (!(await loadModels())) return;
+  for (const upload of uploads) upload.forgetResults();
+  notify(`The server's models have changed. The answers are now from “${currentModel().name}”.`);
+  update();
+}
+
+/** The server may have restarted with other models. If it is down, the image's own request says so. */
+async function checkModels() {
+  if (isCheckingModels || !isConnected()) return;
+  isCheckingModels = true;
+  await refreshModels().catch(() => {});
+  isCheckingModels = false;
+}
+
 async function connect() {
   try {
-    models = await listModels();
+    await refreshModels();
   } catch (error) {
     if (error.code === "unauthorized") return askForKey();
     showScreen("offline");
     return setText("offline-reason", error.message);
   }
-  const previous = byId("model").value;
-  byId("model").replaceChildren(...models.map(({ name }) => new Option(name, name, false, name === previous)));
-  byId("model-choice").hidden = models.length === 1;
   byId("key").value = "";
   showScreen("workspace");
   retry();
@@ -161,11 +179,21 @@ byId("key-form").addEventListener("submit", (event) => {
   useKey(byId("key").value.trim());
   connect();
 });
-byId("settings").addEventListener("change", retry);
+byId("settings").addEventListener("change", () => {
+  notify("");
+  retry();
+  checkModels();
+});
+for (const button of document.querySelectorAll(".retry")) {
+  button.addEventListener("click", () => {
+    retry();
+    checkModels();
+    focusOnAnswer();
+  });
+}
 byId("layers").addEventListener("change", update);
 byId("reconnect").addEventListener("click", connect);
-byId("retry").addEventListener("click", retry);
 byId("clear").addEventListener("click", clear);
 byId("copy").addEventListener("click", copyCommand);
-acceptPictures(add, notify);
+acceptImages(add, notify);
 connect();

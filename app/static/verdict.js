@@ -1,75 +1,84 @@
-// An answer in plain words. They claim no more than the model's calibration vouches for.
+// An answer in plain words. A model only ranks the classes that it knows, so every headline says how many those are.
 
-// A model that is right nine times in ten can have a shortlist of one even at even odds, which is not "sure".
-const SURE_FROM = 0.8;
+const CLEAR_FROM = 0.8;
+// A label with this share of the best probability is a rival, even if the prediction set leaves it out.
+const RIVAL_FROM = 0.5;
 const MOST_NAMED = 3;
+const FLOWERS = ["daisy", "dandelion", "roses", "sunflowers", "tulips"];
+const OR = new Intl.ListFormat("en-GB", { type: "disjunction" });
 const ERROR_TITLES = {
   unreadable_image: "This file cannot be read",
-  too_large: "This picture is too large",
+  too_large: "This image is too large",
   overloaded: "The server is busy",
+  timeout: "The server is not answering",
   unreachable: "No answer from the server",
 };
-
-export const WAITING = { kind: "waiting", badge: "Working", headline: "Looking…", reason: "" };
+const WAITING = { kind: "waiting", badge: "Working", condition: "", headline: "Looking…", reason: "", tag: "…" };
+const NOT_CALIBRATED =
+  "This model is not calibrated, so it cannot say how sure it is, or notice an image of something else. " +
+  "These are the network's raw probabilities.";
 
 export function percent(probability) {
   if (probability > 0.999) return ">99.9%";
   return probability < 0.001 ? "<0.1%" : `${(100 * probability).toFixed(1)}%`;
 }
 
-export function verdictOnError({ code, message }) {
-  return { kind: "error", badge: "Error", headline: ERROR_TITLES[code] ?? "That did not work", reason: message };
+/** Such as "5 flowers" or "1,000 classes". */
+export function classesInWords(labels) {
+  const areFlowers = labels.every((label) => FLOWERS.includes(label));
+  return `${labels.length.toLocaleString("en")} ${areFlowers ? "flowers" : "classes"}`;
 }
 
-export function verdictOn({ predictions, prediction_set: shortlist, novelty, unfamiliar }, classCount) {
-  const [{ label, probability }] = predictions;
-  const classes = `${classCount.toLocaleString("en")} classes`;
-  if (shortlist === null) {
-    return {
-      kind: "uncalibrated",
-      badge: "Best guess",
-      headline: label,
-      reason:
-        "This model is not calibrated, so it cannot say how sure it is, or notice a picture of something else. " +
-        "These are the network's raw probabilities.",
-    };
-  }
-  if (unfamiliar) {
-    return {
-      kind: "unfamiliar",
-      badge: "Unfamiliar",
-      headline: "Not like anything it knows",
-      reason:
-        `The nearest of its ${classes} is “${label}”, but this looks stranger to it than ` +
-        `${Math.floor(100 * novelty)}% of its test pictures. One ordinary picture in twenty gets this verdict too.`,
-    };
-  }
-  if (shortlist.length > 1) {
-    return {
-      kind: "torn",
-      badge: "Torn between",
-      headline: alternatives(shortlist),
-      reason: `If the picture shows one of its ${classes}, it is probably among these. None of them can be ruled out.`,
-    };
-  }
-  if (probability < SURE_FROM) {
-    return {
-      kind: "leaning",
-      badge: "Leaning to",
-      headline: label,
-      reason: `This is the only one of its ${classes} to make the shortlist, but it leaves room for doubt.`,
-    };
-  }
+/** `answer` is an outcome, or undefined while it is awaited. `tag` is the word under the thumbnail. */
+export function verdictOn(answer, labels) {
+  if (!answer) return WAITING;
+  if (answer.error) return verdictOnError(answer.error);
+  const classes = classesInWords(labels);
+  if (answer.result.unfamiliar) return verdictOnUnfamiliar(answer.result, classes);
+  const [{ label }] = answer.result.predictions;
+  return { condition: `Closest of ${classes}`, headline: label, tag: label, ...leadOf(answer.result, classes) };
+}
+
+export const inOneLine = ({ badge, condition, headline }) =>
+  condition ? `${badge}. ${condition}: ${headline}` : headline;
+
+function verdictOnError({ code, message }) {
+  const headline = ERROR_TITLES[code] ?? "That did not work";
+  return { kind: "error", badge: "Error", condition: "", headline, reason: message, tag: "error" };
+}
+
+function verdictOnUnfamiliar({ novelty }, classes) {
   return {
-    kind: "sure",
-    badge: "Sure",
-    headline: label,
-    reason: `If the picture shows one of its ${classes}, this is very likely the one. No other comes close.`,
+    kind: "unfamiliar",
+    badge: "Unfamiliar",
+    condition: `It knows only ${classes}`,
+    headline: "This looks like none of them",
+    reason:
+      `This is stranger than ${Math.min(99, Math.floor(100 * novelty))}% of its test images, so the bars mean ` +
+      "little. One ordinary image in twenty gets this verdict too.",
+    tag: "unfamiliar",
   };
+}
+
+/** How far the likeliest label is ahead of the others. */
+function leadOf({ predictions, prediction_set: shortlist }, classes) {
+  const [{ label, probability }] = predictions;
+  const rivals = predictions.filter((guess) => guess.probability >= RIVAL_FROM * probability);
+  const [, ...others] = new Set([...rivals.map((guess) => guess.label), ...(shortlist ?? [])]);
+  const given = `If the image shows one of its ${classes}`;
+  if (others.length && probability < CLEAR_FROM) {
+    const reason = shortlist ? `${given}, the model cannot choose between these.` : NOT_CALIBRATED;
+    return { kind: "torn", badge: "Torn", headline: alternatives([label, ...others]), reason, tag: `${label}?` };
+  }
+  if (!shortlist) return { kind: "uncalibrated", badge: "Best guess", reason: NOT_CALIBRATED };
+  if (others.length || probability < CLEAR_FROM) {
+    const doubt = others.length ? `the model cannot rule out ${alternatives(others)}` : "there is room for doubt";
+    return { kind: "leaning", badge: "Leaning", reason: `${given}, this is the likeliest, but ${doubt}.` };
+  }
+  return { kind: "clear", badge: "Clear lead", reason: `${given}, this is very likely the one.` };
 }
 
 function alternatives(labels) {
   const rest = labels.length - MOST_NAMED;
-  const named = rest > 1 ? [...labels.slice(0, MOST_NAMED), `${rest} others`] : labels;
-  return new Intl.ListFormat("en-GB", { type: "disjunction" }).format(named);
+  return OR.format(rest > 1 ? [...labels.slice(0, MOST_NAMED), `${rest} others`] : labels);
 }

@@ -1,55 +1,61 @@
-// The picture, with its crops and heat map laid over it.
+// The image, with its crops and heat map laid over it.
 
+import { isBadFile } from "./api.js";
 import { byId, cssPercent, element, setText, whenChanged } from "./dom.js";
-import { cropBoxes, isCentredIn, sizeAround } from "./geometry.js";
+import { cropBoxes } from "./geometry.js";
 import { paintHeatmap } from "./heatmap.js";
 
 const paint = whenChanged(paintHeatmap);
 
 /** `answer` and `explanation` are outcomes, or undefined while they are awaited. */
-export function showPicture({ file, preview }, crops, answer, explanation) {
+export function showImage(upload, crops, answer, explanation) {
+  const { preview } = upload;
   const heat = explanation?.result;
-  const size = preview ?? (heat && sizeAround(heat.box));
-  const misread = Boolean(preview && heat && !isCentredIn(heat.box, preview));
-  const canOverlay = Boolean(size) && !misread && !answer?.error;
+  const canOverlay = Boolean(preview?.url) && !answer?.error;
 
-  showPreview(preview, file.name);
-  byId("frame").hidden = !size;
-  if (size) byId("frame").style.setProperty("--ratio", size.width / size.height);
-  setText("stage-note", preview === null ? withoutPreview(answer) : "");
-  byId("layers").hidden = Boolean(answer?.error) || misread;
+  showPreview(upload, preview);
+  byId("stage").classList.toggle("empty", isBadFile(answer?.error));
+  byId("layers").hidden = Boolean(answer?.error);
 
   const showsOutlines = canOverlay && byId("show-outlines").checked;
   byId("outlines").hidden = !showsOutlines;
-  if (showsOutlines) showOutlines(size.width, size.height, crops);
+  if (showsOutlines) showOutlines(preview, crops);
 
   const showsHeat = canOverlay && Boolean(heat) && byId("show-heatmap").checked;
   byId("heatmap").hidden = byId("heat-legend").hidden = !showsHeat;
   if (showsHeat) {
     paint(byId("heatmap"), heat.heatmap);
-    place(byId("heatmap"), heat.box, size);
+    place(byId("heatmap"), heat.box, preview);
     byId("heatmap").setAttribute("aria-label", `Heat map for ${heat.explained}`);
   }
 
   const caption = [
-    misread && "The browser turns this picture differently from the server, so the overlays would not line up.",
     showsHeat && heatInWords(heat),
-    explanation?.error && `No heat map. ${explanation.error.message}`,
     showsOutlines && (crops === 10 ? "Five crops and their mirror images make ten." : "It sees only the centre crop."),
   ];
   setText("caption", caption.filter(Boolean).join(" "));
+
+  const problem = answer?.result ? problemInWords(preview, explanation) : "";
+  byId("view-problem").hidden = !problem;
+  setText("view-problem-text", problem);
 }
 
-const showPreview = whenChanged((preview, name) => {
-  for (const image of [byId("preview"), byId("backdrop")]) {
-    image.hidden = !preview;
-    if (preview) image.src = preview.url;
+// Overlays lie only on the server's preview, as a browser may turn or colour the file differently from the model.
+// Until that comes, the file itself is shown if the browser can open it.
+const showPreview = whenChanged(({ file, fileUrl }, preview) => {
+  const url = preview?.url;
+  byId("original").hidden = Boolean(url);
+  byId("frame").hidden = byId("backdrop").hidden = !url;
+  if (url) {
+    byId("preview").src = byId("backdrop").src = url;
+    byId("preview").alt = file.name;
+    byId("frame").style.setProperty("--ratio", preview.width / preview.height);
+  } else {
+    byId("original").style.backgroundImage = `url("${fileUrl}")`;
   }
-  byId("preview").alt = name;
 });
 
-const showOutlines = whenChanged((width, height, crops) => {
-  const size = { width, height };
+const showOutlines = whenChanged((size, crops) => {
   byId("outlines").replaceChildren(...cropBoxes(size, crops).map((box) => place(element("i"), box, size)));
   byId("outlines").setAttribute("aria-label", crops === 10 ? "The ten crops" : "The centre crop");
 });
@@ -62,11 +68,12 @@ function place(overlay, [left, top, right, bottom], { width, height }) {
   return overlay;
 }
 
-function withoutPreview(answer) {
-  return answer?.result ? "This browser cannot show the file, but the server read it." : "No preview";
+function problemInWords(preview, explanation) {
+  if (preview?.error) return `No preview, so no overlays. ${preview.error.message}`;
+  return explanation?.error ? `No heat map. ${explanation.error.message}` : "";
 }
 
 function heatInWords({ heatmap, explained }) {
   const anyHeat = heatmap.flat().some((heat) => heat > 0);
-  return anyHeat ? `The glow is the evidence for “${explained}”.` : `No one part speaks for “${explained}”.`;
+  return anyHeat ? `The glow is what looks most like “${explained}”.` : `No one part looks like “${explained}”.`;
 }
