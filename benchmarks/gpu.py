@@ -4,9 +4,9 @@ import subprocess
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from itertools import cycle
+from itertools import cycle, product
 from pathlib import Path
-from typing import Final
+from typing import Final, get_args
 
 import click
 import numpy as np
@@ -19,9 +19,10 @@ from alexserve.evaluation.survey import survey
 from alexserve.model.decoding import Decoded, Decoder
 from alexserve.model.folders import find_pictures
 from alexserve.model.geometry import CROPS
-from alexserve.model.options import COVERAGE, DeviceChoice
+from alexserve.model.options import COVERAGE, CropCount, DeviceChoice
 
 MIXED_SIZES: Final = [1, 16, 3, 9, 4, 2, 13]
+MIXED_SAMPLES: Final = [2, 32, 100, 256, 1024] * 2
 
 
 def rate(run: Callable[[int], object], sizes: Sequence[int], seconds: float) -> float:
@@ -70,6 +71,12 @@ def main(model: str, photos: Path, flowers: Path | None, device: DeviceChoice, s
         def batch(size: int) -> None:
             runner.run([each.picture for each in pictures[:size]], Passes(10))
 
+        print(f"GPU memory after the warm-up: {memory()}")
+        for samples, crops in product(MIXED_SAMPLES, get_args(CropCount)):
+            passes = Passes(crops, samples)
+            size = max(1, int(1 / runner.share_of_a_batch(passes)))
+            runner.run([each.picture for each in pictures[:size]], passes, range(size))
+        print(f"GPU memory after mixed samples: {memory()}")
         fixed = {size: rate(batch, [size], seconds / len(MIXED_SIZES)) for size in MIXED_SIZES}
         expected = sum(fixed) / sum(size / each for size, each in fixed.items())
         for _ in range(3):

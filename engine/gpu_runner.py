@@ -1,12 +1,14 @@
 """On a GPU, workers only decode. A batch of uint8 pictures goes up once, and only logits and peaks come back."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Final, get_args
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from alexserve.engine import float_graphs
-from alexserve.engine.graph import Weights
+from alexserve.engine.graph import Graph, Shape, Weights
 from alexserve.engine.head import head
 from alexserve.engine.masks import Passes
 from alexserve.engine.runner import GREY, Output, Prepared, Runner
@@ -36,15 +38,25 @@ class GpuRunner(Runner):
         super().__init__(architecture, precision)
         dtype = np.float16 if precision == "fp16" else np.float32
         weights = {name: weight.astype(dtype, copy=False) for name, weight in weights.items()}
+        session = partial(Session, device=device, fp16=precision == "fp16")
         self._trunks = {
-            (crops, size): Session(float_graphs.trunk(architecture, preprocessing, weights, crops, size), device)
+            (crops, size): session(float_graphs.trunk(architecture, preprocessing, weights, crops, size))
             for crops in get_args(CropCount)
             for size in BUCKETS
         }
-        self._head = Session(head(architecture, weights, float_graphs.dense, dtype), device)
+        self._pick = session(_picking_graph(architecture, dtype))
+        self._head = session(head(architecture, weights, float_graphs.dense, dtype))
         if device == "cuda":
-            for crops, size in self._trunks:
-                self.run([GREY] * size, Passes(crops))
+            self.warm_up()
+
+    def warm_up(self) -> None:
+        """Plan every convolution, and reserve the head's memory. Its largest runs go first, so that the rest fit."""
+        images, seeds = [GREY] * self.largest_batch, range(self.largest_batch)
+        self.run(images, Passes(1, samples=self.rows_at_once // self.largest_batch - 1), seeds)
+        self.run(images, Passes(1, blanks=True))
+        for crops, size in self._trunks:
+            self.run(images[:size], Passes(crops))
+        self.run(images[1:], Passes(10))  # the most that is ever picked out of a padded batch
 
     def prepare(self, picture: Picture, crops: CropCount, alone: bool = False) -> Prepared:
         return [picture]
@@ -55,5 +67,16 @@ class GpuRunner(Runner):
         size = next(size for size in BUCKETS if size >= len(batch))
         padding = size - len(batch)
         pictures = np.stack([picture for [picture] in batch] + [GREY] * padding)
-        features, peaks = self._trunks[passes.crops, size].keeping_first_output(pictures)
-        return self._through(self._head, features, peaks, passes, [*seeds, *[0] * padding])[: len(batch)]
+        features, [peaks] = self._trunks[passes.crops, size].keeping_first_output(pictures)
+        if padding:
+            features, _ = self._pick.keeping_first_output(features, np.arange(len(batch), dtype=np.int64))
+        return self._through(self._head, features, peaks[: len(batch)], passes, seeds)
+
+
+def _picking_graph(architecture: Architecture, dtype: DTypeLike) -> bytes:
+    """Features and some images' indices -> those images' features. It drops the padding without leaving the device."""
+    shape: Shape = [1, "crops", architecture.feature_count]
+    graph = Graph("features", dtype, ["padded", *shape])
+    picked = graph("Gather", graph.input, graph.add_input("indices", np.int64, ["images"]))
+    graph.add_output("picked", picked, ["images", *shape], dtype)
+    return graph.finish()

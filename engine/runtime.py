@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import io
 import sys
+import threading
 from collections.abc import Iterator
 from functools import cache
 from typing import Final, Literal, TypeAlias
@@ -19,10 +20,6 @@ Device = Literal["cuda", "cpu"]
 Operand: TypeAlias = np.ndarray | onnxruntime.OrtValue
 
 _PROVIDERS: Final = {"cuda": "CUDAExecutionProvider", "cpu": "CPUExecutionProvider"}
-_CUDA_OPTIONS: Final = {
-    "use_tf32": "0",  # the default would make "fp32" a reduced precision that nothing has checked
-    "arena_extend_strategy": "kSameAsRequested",  # each session has an arena, which would otherwise double as it grows
-}
 _NO_LIBRARIES: Final = 'its libraries did not load: pip install ".[cuda]"'
 _ONLY_FATAL_MESSAGES: Final = 4  # every error also arrives as an exception
 
@@ -30,19 +27,25 @@ _ONLY_FATAL_MESSAGES: Final = 4  # every error also arrives as an exception
 class Session:
     """A graph. Many threads may call it at once."""
 
-    def __init__(self, onnx_model: bytes, device: Device, guard_int8: bool = False, threads: int = 1) -> None:
+    def __init__(
+        self, onnx_model: bytes, device: Device, guard_int8: bool = False, threads: int = 1, fp16: bool = False
+    ) -> None:
         """`guard_int8` avoids the instructions that `int8_saturates` detects. That is slower on any x86 CPU.
 
-        `threads` counts the caller's own.
+        `threads` counts the caller's own. `fp16` says that the graph multiplies only in fp16.
         """
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = _ONLY_FATAL_MESSAGES
+        # A memory pattern takes a new block for each input shape, on top of what that shape's first run took.
+        options.enable_mem_pattern = device == "cpu"
         options.add_session_config_entry("session.x64quantprecision", str(int(guard_int8)))
         options.add_session_config_entry("session.force_spinning_stop", "1")  # between runs, the cores are for others
         options.add_session_config_entry("session.disable_cpu_ep_fallback", str(int(device == "cuda")))
-        provider = (_PROVIDERS[device], _CUDA_OPTIONS if device == "cuda" else {})
+        provider = (_PROVIDERS[device], _cuda_options(fp16) if device == "cuda" else {})
         self._device = device
+        # Each run at once would need GPU memory of its own, which the warm-up has not reserved.
+        self._running = threading.Lock() if device == "cuda" else contextlib.nullcontext()
         self._session = onnxruntime.InferenceSession(onnx_model, options, [provider], enable_fallback=False)
         if _PROVIDERS[device] not in self._session.get_providers():
             raise DeviceUnavailable(_NO_LIBRARIES)
@@ -50,20 +53,32 @@ class Session:
         self._outputs = [each.name for each in self._session.get_outputs()]
 
     def __call__(self, *operands: Operand) -> list[Floats]:
-        with _as_inference_failed():
+        with self._running, _as_inference_failed():
             outputs: list[Floats] = self._session.run(self._outputs, dict(zip(self._inputs, operands, strict=True)))
         return outputs
 
-    def keeping_first_output(self, array: np.ndarray) -> tuple[Operand, Floats]:
-        """For a graph with two outputs. The first stays on the device, for another session."""
-        with _as_inference_failed():
+    def keeping_first_output(self, *operands: Operand) -> tuple[Operand, list[Floats]]:
+        """The first output stays on the device, for another session. Any others are fetched."""
+        with self._running, _as_inference_failed():
             binding = self._session.io_binding()
-            binding.bind_cpu_input(self._inputs[0], array)
-            for name, device in zip(self._outputs, [self._device, "cpu"], strict=True):
-                binding.bind_output(name, device)
+            for name, operand in zip(self._inputs, operands, strict=True):
+                bind = binding.bind_cpu_input if isinstance(operand, np.ndarray) else binding.bind_ortvalue_input
+                bind(name, operand)
+            for position, name in enumerate(self._outputs):
+                binding.bind_output(name, "cpu" if position else self._device)
             self._session.run_with_iobinding(binding)
-            kept, fetched = binding.get_outputs()
-            return kept, fetched.numpy().copy()
+            kept, *fetched = binding.get_outputs()
+            return kept, [each.numpy().copy() for each in fetched]
+
+
+def _cuda_options(fp16: bool) -> dict[str, str]:
+    return {
+        # TF32 would make "fp32" a reduced precision that nothing has checked. But turning it off also denies tensor
+        # cores to fp16 convolutions.
+        "use_tf32": str(int(fp16)),
+        # Each session has an arena, which would otherwise double as it grows.
+        "arena_extend_strategy": "kSameAsRequested",
+    }
 
 
 @contextlib.contextmanager

@@ -17,16 +17,26 @@ from alexserve.engine.core import Engine, NamedImage
 from alexserve.engine.quantising import quantise_kernels
 from alexserve.engine.runtime import choose_device, int8_saturates
 from alexserve.engine.windows import Layout
+from alexserve.export.exporter import export
 from alexserve.model.errors import DeviceUnavailable, UnreadableImage, UnusableModel
 from alexserve.model.geometry import CROPS
+from tests.narrow import in_torchvision, narrow_checkpoint
 from tests.pictures import encoded, photo, scene
 from tests.processes import error_line, run
 from tests.reference import by_index, distance, torch_probabilities
 
 
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    """A narrow network in torchvision's layout with 1,000 classes, and its model folder."""
+    checkpoint = narrow_checkpoint("torchvision", labels=tuple(map(str, range(1000))))
+    export(checkpoint, folder := tmp_path_factory.mktemp("narrow"))
+    return in_torchvision(checkpoint.network), folder
+
+
 @pytest.fixture(scope="module", params=["fp32", "int8"])
-def big(request, big_model):
-    with Classifier(big_model, device="cpu", precision="fp32" if request.param == "fp32" else "auto") as classifier:
+def thousand(request, exported):
+    with Classifier(exported[1], device="cpu", precision="fp32" if request.param == "fp32" else "auto") as classifier:
         assert classifier.precision == request.param
         yield classifier
 
@@ -38,28 +48,29 @@ def small(small_model):
 
 
 @pytest.mark.parametrize("crops", [1, 10])
-def test_answers_are_torchvisions(big, torchvision_network, crops):
+def test_answers_are_torchvisions(thousand, exported, crops):
+    torchvision_network, _ = exported
     for seed in range(4):
         expected = torch_probabilities(torchvision_network, scene(seed), crops)
-        answer = by_index(big.predict(encoded(scene(seed)), crops=crops, top_k=1000))
-        if big.precision == "fp32":
+        answer = by_index(thousand.predict(encoded(scene(seed)), crops=crops, top_k=1000))
+        if thousand.precision == "fp32":
             np.testing.assert_allclose(answer, expected, rtol=1e-4)
         else:
             other_count = torch_probabilities(torchvision_network, scene(seed), 11 - crops)
             assert distance(answer, expected) < min(0.02, distance(answer, other_count) / 2)
 
 
-def test_an_answer_does_not_depend_on_its_batch(big):
+def test_an_answer_does_not_depend_on_its_batch(thousand):
     pictures = [photo(seed) for seed in range(10)] + [Image.new("RGB", (9, 9), shade) for shade in ("black", "white")]
     questions = [(picture, crops) for picture in pictures for crops in (1, 10)]
 
     def ask(question):
-        return by_index(big.predict(question[0], crops=question[1], top_k=1000))
+        return by_index(thousand.predict(question[0], crops=question[1], top_k=1000))
 
     alone = list(map(ask, questions))
     with ThreadPoolExecutor(len(questions)) as pool:
         together = list(pool.map(ask, questions))
-    np.testing.assert_allclose(together, alone, rtol=0 if big.precision == "int8" else 1e-5)
+    np.testing.assert_allclose(together, alone, rtol=0 if thousand.precision == "int8" else 1e-5)
 
 
 def test_rounding_keeps_each_weight_and_each_kernels_sum_close():

@@ -1,5 +1,7 @@
 """The GPU's graphs against PyTorch. Each test runs on the CPU provider, and again on CUDA where there is a GPU."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 import torch
@@ -10,15 +12,17 @@ from alexserve.engine.cpu_runner import CpuRunner, cpu_graphs
 from alexserve.engine.gpu_runner import GpuRunner
 from alexserve.engine.masks import Passes
 from alexserve.engine.probabilities import mean_of_crops
-from alexserve.engine.runtime import choose_device
+from alexserve.engine.runtime import Session, choose_device
 from alexserve.export.drawings import draw_pictures
 from alexserve.export.exporter import export
 from alexserve.export.jobs import train_and_export
 from alexserve.export.weights import folded_weights
 from alexserve.model.architecture import PRESETS
+from alexserve.model.manifest import read_manifest
 from alexserve.training.plan import Choices
 from tests.class_folders import HASTY, TINTS, recipe_file, tinted, write_classes
 from tests.conftest import untrained_checkpoint
+from tests.narrow import narrow_checkpoint
 from tests.pictures import photo
 from tests.processes import serving
 from tests.reference import by_index, distance, torch_probabilities
@@ -38,11 +42,32 @@ def parts(checkpoint):
     return checkpoint.network.architecture, checkpoint.preprocessing, folded_weights(checkpoint.network)
 
 
+@cache
+def network_for(preset, device):
+    """A checkpoint, and the CPU's runner for it. Only a GPU is quick enough at full size."""
+    checkpoint = narrow_checkpoint(preset) if device == "cpu" else untrained_checkpoint(preset)
+    return checkpoint, CpuRunner(checkpoint.network.architecture, "fp32", cpu_graphs(*parts(checkpoint), None))
+
+
+@pytest.fixture
+def head_runs(monkeypatch):
+    """For each run of a head: its images, its rows, and the size of its masks."""
+    runs, run = [], Session.__call__
+
+    def recorded(session, features, boost, *masks):
+        [logits] = run(session, features, boost, *masks)
+        runs.append((features.shape()[0], logits[..., 0].size, sum(mask.size for mask in masks)))
+        return [logits]
+
+    monkeypatch.setattr(Session, "__call__", recorded)
+    return runs
+
+
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("precision", TOLERANCES)
 @pytest.mark.parametrize("preset", PRESETS)
 def test_crops_dropout_and_heat_maps_agree(preset, precision, device):
-    checkpoint = untrained_checkpoint(preset, **({"hidden_width": 128} if device == "cpu" else {}))
+    checkpoint, on_a_cpu = network_for(preset, device)
     runner = GpuRunner(*parts(checkpoint), precision, device)
     for crops in (1, 10):
         [output] = runner.run(PICTURES[:1], Passes(crops))
@@ -50,7 +75,6 @@ def test_crops_dropout_and_heat_maps_agree(preset, precision, device):
         assert distance(mean_of_crops(output.logits[0]), expected) < TOLERANCES[precision]
 
     # test_uncertainty.py holds the CPU's masked passes to PyTorch's. The same seed gives the same masks here.
-    on_a_cpu = CpuRunner(runner.architecture, "fp32", cpu_graphs(*parts(checkpoint), None))
     for passes in (Passes(1, samples=8), Passes(1, blanks=True)):
         [ours], [theirs] = (each.run(PICTURES[:1], passes, [7]) for each in (runner, on_a_cpu))
         assert np.ptp(theirs.logits, axis=0).max() > 0.02, "the masks must matter, or this shows nothing"
@@ -59,19 +83,43 @@ def test_crops_dropout_and_heat_maps_agree(preset, precision, device):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_padding_a_batch_changes_no_answer(device):
-    runner, passes = GpuRunner(*parts(untrained_checkpoint("compact")), "fp32", device), Passes(10, samples=30)
+def test_padding_a_batch_changes_no_answer_and_skips_the_head(device, head_runs):
+    runner, passes = GpuRunner(*parts(narrow_checkpoint("compact")), "fp32", device), Passes(10, samples=30)
     alone = [runner.run([picture], passes, [seed])[0].logits for seed, picture in enumerate(PICTURES)]
     for size in (2, 4, 5):
         together = [output.logits for output in runner.run(PICTURES[:size], passes, range(size))]
         np.testing.assert_allclose(together, alone[:size], atol=1e-4)
+        assert head_runs[-1][:2] == (size, size * 10 * 31)
 
 
-def test_export_passes_fp16_unless_it_could_overflow(tmp_path):
-    checkpoint = untrained_checkpoint("compact")
-    check = export(checkpoint, tmp_path / "ordinary").fp16
+@pytest.mark.parametrize("preset", ["compact", "paper"])
+def test_no_batch_asks_more_of_the_head_than_the_warm_up_did(preset, head_runs):
+    runner = GpuRunner(*parts(narrow_checkpoint(preset)), "fp32", "cpu")
+    runner.warm_up()
+    warm = np.max(head_runs, axis=0)
+    for passes in [Passes(1, blanks=True), Passes(1, samples=200), Passes(10, samples=40), Passes(1, samples=5000)]:
+        size = max(1, int(1 / runner.share_of_a_batch(passes)))
+        runner.run(PICTURES[:1] * size, passes, range(size))
+    assert np.array_equal(np.max(head_runs, axis=0), warm)
+
+
+@pytest.mark.parametrize(("precision", "use_tf32"), [("fp32", "0"), ("fp16", "1")])
+def test_cuda_is_asked_for_true_fp32_or_tensor_cores_and_no_memory_patterns(precision, use_tf32, monkeypatch):
+    def stop_at_the_device(_graph, options, providers, **_):
+        [(name, settings)] = providers
+        raise LookupError(name, settings["use_tf32"], options.enable_mem_pattern)
+
+    monkeypatch.setattr("onnxruntime.InferenceSession", stop_at_the_device)
+    with pytest.raises(LookupError) as asked:
+        GpuRunner(*parts(narrow_checkpoint("compact")), precision, "cuda")
+    assert asked.value.args == ("CUDAExecutionProvider", use_tf32, False)
+
+
+def test_export_passes_fp16_unless_it_could_overflow(small_model, tmp_path):
+    check = read_manifest(small_model).fp16
     assert check.passed
     assert 0 < check.mean_distance < 0.002
+    checkpoint = narrow_checkpoint("compact")
     first, second, *_ = checkpoint.network.weighted_layers()
     first.weight.data *= 2e4
     second.weight.data /= 2e4
