@@ -2,33 +2,41 @@
 
 from functools import lru_cache
 from io import BytesIO
-from typing import Final
+from typing import Any, Final
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageCms
-from PIL.TiffImagePlugin import BITSPERSAMPLE, PHOTOMETRIC_INTERPRETATION, TiffImageFile
+from PIL.TiffImagePlugin import BITSPERSAMPLE, PHOTOMETRIC_INTERPRETATION, SAMPLEFORMAT, TiffImageFile
 
-from alexserve.model.errors import UnreadableImage
+from alexserve.model.cicp import Cicp
+from alexserve.model.errors import TooLarge, UnreadableImage
+from alexserve.model.image_file import LARGEST_METADATA
+
+_NO_AGREED_WHITE: Final = "have no agreed white, so viewers show it differently: save it with 8 or 16 unsigned bits"
+SIGNED_LEVELS: Final = f"its colour or grey levels are signed, and {_NO_AGREED_WHITE}"
 
 _SRGB: Final = ImageCms.createProfile("sRGB")
 _DEEP_GREY_MODES: Final = {"I", "I;16", "I;16L", "I;16B", "I;16N", "F"}
 _GREY_MODES: Final = {"1", "L", "LA", *_DEEP_GREY_MODES}
 _LARGEST_CACHED_PROFILE: Final = 1 << 20
+_OVERSHOOT: Final = 0.1  # resampling and sharpening leave floats a little beyond black and white
 
 
 class Colours:
-    """One picture's conversion, to apply to each part of it."""
+    """One image's conversion, to apply to each part of it."""
 
     def __init__(self, image: Image.Image) -> None:
+        if isinstance(image, TiffImageFile) and 2 in image.tag_v2.get(SAMPLEFORMAT, ()):
+            raise UnreadableImage(SIGNED_LEVELS)
         self._image = image
         self._mode = "L" if image.mode in _GREY_MODES else "CMYK" if image.mode == "CMYK" else "RGB"
-        self._transform = None
-        if isinstance(profile := image.info.get("icc_profile"), bytes):
-            build = _transform if len(profile) <= _LARGEST_CACHED_PROFILE else _transform.__wrapped__
-            self._transform = build(profile, self._mode)
+        self._transform = _to_srgb(image.info, self._mode)
 
     def as_shown(self, part: Image.Image) -> Image.Image:
-        """sRGB, with white behind any transparency. Plain grey stays in mode L, which resizes faster."""
+        """sRGB, with white behind any transparency. Plain grey stays in mode L, and RGBX as it is, to save time."""
+        if part.mode == "RGBX" and not self._transform:
+            return part
         opacity = None
         if part.mode in _DEEP_GREY_MODES:
             part = _grey_to_8_bits(part, *_black_and_white(self._image))
@@ -43,8 +51,20 @@ class Colours:
         return Image.composite(part, Image.new(part.mode, part.size, "white"), opacity) if opacity else part
 
 
+def _to_srgb(info: dict[Any, Any], mode: str) -> ImageCms.ImageCmsTransform | Cicp | None:
+    profile, cicp = info.get("icc_profile"), info.get("cicp")
+    if isinstance(profile, bytes) and profile[36:40] == b"acsp":  # the signature of every profile
+        if len(profile) > LARGEST_METADATA:
+            raise TooLarge(f"the image's colour profile is over the limit of {LARGEST_METADATA / 1e6:.1f} MB")
+        build = _transform if len(profile) <= _LARGEST_CACHED_PROFILE else _transform.__wrapped__
+        return build(profile, mode)
+    if not cicp and (nclx := info.get("nclx_profile")):  # from pillow-heif
+        cicp = Cicp(nclx["color_primaries"], nclx["transfer_characteristics"])
+    return cicp if isinstance(cicp, Cicp) and not cicp.is_srgb() else None
+
+
 def _black_and_white(image: Image.Image) -> tuple[int, int]:
-    """Their levels in a grey picture of over 8 bits, which Pillow leaves as stored."""
+    """Their levels in a grey image of over 8 bits, which Pillow leaves as stored."""
     tags = image.tag_v2 if isinstance(image, TiffImageFile) else {}
     highest = 1 if image.mode == "F" else 4095 if tags.get(BITSPERSAMPLE) == (12,) else 65535
     white_is_zero = tags.get(PHOTOMETRIC_INTERPRETATION) == 0
@@ -53,19 +73,28 @@ def _black_and_white(image: Image.Image) -> tuple[int, int]:
 
 def _grey_to_8_bits(image: Image.Image, black: int, white: int) -> Image.Image:
     levels = np.asarray(image)
-    if image.mode == "I" or not (levels.min() >= 0 and levels.max() <= max(black, white)):
-        raise UnreadableImage(
-            "its grey levels have no agreed white, so viewers show it differently: save it with 8 or 16 unsigned bits"
-        )
-    grey = np.rint((levels.astype(np.float32) - black) * (255 / (white - black))).astype(np.uint8)
+    if image.mode == "I":
+        raise UnreadableImage(f"its grey levels are 32-bit integers, and {_NO_AGREED_WHITE}")
+    grey = to_8_bits(levels, black, white)
     if "transparency" in image.info:
         grey[levels == image.info["transparency"]] = 255
     return Image.fromarray(grey)
 
 
+def to_8_bits(levels: NDArray[Any], black: int, white: int) -> NDArray[np.uint8]:
+    highest = max(black, white)
+    if not (levels.min() >= -_OVERSHOOT * highest and levels.max() <= (1 + _OVERSHOOT) * highest):
+        raise UnreadableImage(f"its colour or grey levels are outside 0 to {highest}, and {_NO_AGREED_WHITE}")
+    scaled: NDArray[np.float32] = (levels.astype(np.float32) - black) * (255 / (white - black))
+    return np.rint(scaled).clip(0, 255).astype(np.uint8)
+
+
 @lru_cache(maxsize=16)
 def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
     """None for one of the many spellings of sRGB, and for a damaged profile, which viewers also pass over."""
+    # A D2B tag is a pipeline of any length, which can take minutes to evaluate. Browsers use the other tags, too.
+    table_end = 132 + 12 * min(int.from_bytes(profile[128:132]), 100)
+    profile = profile[:table_end].replace(b"D2B", b"d2b") + profile[table_end:]
     try:
         # Workers share the transform, which LittleCMS allows only without its one-pixel cache.
         transform = ImageCms.buildTransform(BytesIO(profile), _SRGB, mode, "RGB", flags=ImageCms.Flags.NOCACHE)

@@ -1,29 +1,36 @@
-"""File -> the central 256 x 256 of the picture that a viewer shows. Training, export and serving all use this."""
+"""File -> the central 256 x 256 of the image that a viewer shows. Training, export and serving all use this."""
 
 import os
-from collections.abc import Callable
+import struct
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO, Final, NamedTuple, TypeVar
 
 import numpy as np
-from PIL import ExifTags, Image, JpegImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image
 
-from alexserve.model.decoding_time import estimated_seconds
 from alexserve.model.errors import AlexserveError, TooLarge, UnreadableImage, one_line
-from alexserve.model.formats import FORMATS, HEAD_SIZE, why_unopened
+from alexserve.model.formats import HEAD_SIZE, READERS, format_of, why_unopened
 from alexserve.model.geometry import PICTURE_SIZE, Box, Picture
+from alexserve.model.image_file import ImageFile, Reader, TooManyParts
 from alexserve.model.options import MAX_MEGAPIXELS
-from alexserve.model.pixel_budget import PixelBudget, decoding_cost
+from alexserve.model.own_process import in_own_process
+from alexserve.model.pixel_budget import BYTES_PER_PIXEL, PixelBudget
 from alexserve.model.resizing import resize
+from alexserve.model.tiff_tags import exif_orientation
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image
 
-_READ_SIZE: Final = 1 << 20  # after each read, a worker must wait for the GIL again
 _LONGEST_SIDE: Final = 1_000_000  # Pillow spends memory on each row, however narrow
-# libjpeg can decode at 1/2, 1/4 or 1/8 size. Stopping at twice the size wanted leaves the antialiasing to the resize.
-_DRAFT_SIZE: Final = (2 * PICTURE_SIZE, 2 * PICTURE_SIZE)
+_LONGEST_STREAM: Final = 256_000_000
 _PREVIEW_SIDE: Final = 1024
+# Codecs copy and free their buffers with the GIL held. Beyond this, that would stall other threads noticeably.
+_MOST_BYTES_IN_THIS_PROCESS: Final = 256 << 20
+_LEAST_SECONDS: Final = 0.0005
+_PARTS_TO_ESTIMATE_BY: Final = 200
+_SECONDS_IF_UNKNOWN: Final = 1.0
 
 _View = TypeVar("_View")
 
@@ -49,7 +56,7 @@ _ORIENTATIONS: Final = {
 class Decoded(NamedTuple):
     picture: Picture
     square: Box
-    """Where it is in the whole upright picture, in that picture's pixels."""
+    """Where it is in the whole upright image, in that image's pixels."""
 
 
 class Preview(NamedTuple):
@@ -59,14 +66,24 @@ class Preview(NamedTuple):
     height: int
 
 
+class _Frame(NamedTuple):
+    image: Image.Image
+    orientation: _Orientation
+    size: tuple[int, int]
+    """As stored. A JPEG's `image` may be `reduction` times smaller, rounded up."""
+    reduction: int = 1
+
+    @property
+    def upright_size(self) -> tuple[int, int]:
+        return self.size[::-1] if self.orientation.swaps_axes else self.size
+
+
 class Decoder:
-    """Threads may share one. Together they hold at most `max_megapixels` of decoded pixels."""
+    """Threads may share one. Together they hold at most `max_megapixels` of large images."""
 
     def __init__(self, max_megapixels: float = MAX_MEGAPIXELS) -> None:
         self._max_pixels = round(max_megapixels * 1e6)
         self._budget = PixelBudget(self._max_pixels)
-        if Image.MAX_IMAGE_PIXELS is not None:  # Pillow's own limit is global, and would refuse first
-            Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, self._max_pixels)
 
     def decode(self, source: ImageSource) -> Picture:
         """Raises `UnreadableImage` or `TooLarge`."""
@@ -82,76 +99,131 @@ class Decoder:
 
     def estimated_seconds(self, source: ImageSource) -> float:
         """Roughly how long one core takes to decode it. This is quick for any input, and never raises."""
-        return estimated_seconds(source, self._max_pixels)
-
-    def _view(self, source: ImageSource, view: Callable[..., _View]) -> _View:
         try:
             if isinstance(source, Image.Image):
-                self._require_within_limits(source)
-                return view(source)
-            with BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
-                return self._decode_file(file, view)
-        except AlexserveError:
-            raise
-        except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
-            raise TooLarge(f"the picture is over the limit of {self._max_pixels / 1e6:g} megapixels") from error
-        except Exception as error:  # Pillow's plugins report damage with a dozen exception types
-            if isinstance(error, OSError) and error.filename:
-                raise UnreadableImage(f"cannot open the file: {error.strerror}") from error
-            raise UnreadableImage(f"the picture is damaged or cut short ({one_line(error)})") from error
+                return _LEAST_SECONDS + source.width * source.height * 1e-8
+            if not isinstance(source, bytes) and not Path(source).is_file():  # opening a pipe would wait
+                return _LEAST_SECONDS
+            with _opened(source) as stream:
+                file = ImageFile(stream, _PARTS_TO_ESTIMATE_BY)
+                reader = READERS[_format(file)](file)
+                _require_within_limits(reader.size, self._max_pixels)
+                return _LEAST_SECONDS + reader.seconds()
+        except TooManyParts:
+            return _SECONDS_IF_UNKNOWN
+        except Exception:  # it will be refused as quickly
+            return _LEAST_SECONDS
 
-    def _decode_file(self, file: BinaryIO, view: Callable[..., _View]) -> _View:
-        try:
-            image = Image.open(file, formats=FORMATS)
-        except UnidentifiedImageError as error:
-            file.seek(0)
-            raise UnreadableImage(why_unopened(file.read(HEAD_SIZE))) from error
-        self._require_within_limits(image)
-        full_size = image.size
-        image.decodermaxblock = max(image.decodermaxblock, _READ_SIZE)
-        # Only JPEG: a HEIC draft is its thumbnail, which need not show the same picture.
-        draft = image.draft(None, _DRAFT_SIZE) if isinstance(image, JpegImagePlugin.JpegImageFile) else None
-        with self._budget.holding(decoding_cost(image, full_size)):
-            try:
-                if draft is None:
-                    return view(image)
-                return view(image, round(full_size[0] / draft[1][2]), full_size)
-            finally:
-                image.close()
-
-    def _require_within_limits(self, image: Image.Image) -> None:
-        width, height = image.size
-        if width * height > self._max_pixels or max(width, height) > _LONGEST_SIDE:
-            raise TooLarge(
-                f"the picture is {width} x {height}, over the limit of {self._max_pixels / 1e6:g} megapixels "
-                f"and {_LONGEST_SIDE:,} pixels a side"
-            )
+    def _view(self, source: ImageSource, view: Callable[[_Frame], _View]) -> _View:
+        if isinstance(source, Image.Image):
+            with _clear_errors("image"):
+                _require_within_limits(source.size, self._max_pixels)
+                source.load()  # first, because loading turns a TIFF upright and finds a PNG's trailing EXIF
+                return view(_Frame(source, _orientation_of(source), source.size))
+        with (
+            _inspected(source, self._max_pixels) as reader,
+            self._budget.holding(round(reader.peak_bytes() / BYTES_PER_PIXEL)),
+        ):
+            if reader.peak_bytes() <= _MOST_BYTES_IN_THIS_PROCESS:
+                return _load_and_view(reader, view)
+            # The other process may know no such path, as with /dev/stdin.
+            stream = reader.file.stream
+            portable = stream.getvalue() if isinstance(stream, BytesIO) else Path(os.fsdecode(source)).resolve()
+            return in_own_process(_view_large_file, portable, view, self._max_pixels)
 
 
-def _central_square(image: Image.Image, reduction: int = 1, full_size: tuple[int, int] | None = None) -> Decoded:
-    """A drafted JPEG is `reduction` times smaller than its `full_size`, rounded up."""
-    image.load()  # first, because loading turns a TIFF upright and finds a PNG's trailing EXIF
-    orientation = _orientation(image)
-    width, height = full_size or image.size
-    left, top, right, bottom = (edge / reduction for edge in _central_box(width, height, orientation))
-    picture = resize(image, (left, top, right, bottom))
-    if orientation.upright is not None:
-        picture = np.asarray(Image.fromarray(picture).transpose(orientation.upright))
-    upright_size = (height, width) if orientation.swaps_axes else (width, height)
-    return Decoded(picture, _central_box(*upright_size, _Orientation()))
+def _require_within_limits(size: tuple[int, int], max_pixels: int) -> None:
+    width, height = size
+    if not width or not height:
+        raise UnreadableImage(f"the image is {width} x {height}, and so has no pixels")
+    if width * height > max_pixels or max(width, height) > _LONGEST_SIDE:
+        raise TooLarge(
+            f"the image is {width} x {height}, over the limit of {max_pixels / 1e6:g} megapixels "
+            f"and {_LONGEST_SIDE:,} pixels a side"
+        )
 
 
-def _preview(image: Image.Image, reduction: int = 1, full_size: tuple[int, int] | None = None) -> Preview:
-    image.load()
-    orientation = _orientation(image)
-    width, height = full_size or image.size
+def _view_large_file(source: bytes | Path, view: Callable[[_Frame], _View], max_pixels: int) -> _View:
+    """Runs in a process of its own, so it may set Pillow's limit aside for ours."""
+    Image.MAX_IMAGE_PIXELS = None
+    with _inspected(source, max_pixels) as reader:
+        return _load_and_view(reader, view)
+
+
+def _opened(source: str | os.PathLike[str] | bytes) -> BinaryIO:
+    if isinstance(source, bytes):
+        return BytesIO(source)
+    if (file := Path(source).open("rb")).seekable():  # noqa: SIM115 (the caller closes it)
+        return file
+    with file:
+        content = file.read(_LONGEST_STREAM + 1)
+    if len(content) > _LONGEST_STREAM:
+        raise TooLarge(f"the pipe holds more than the limit of {_LONGEST_STREAM / 1e6:g} MB")
+    return BytesIO(content)
+
+
+def _format(file: ImageFile) -> str:
+    if name := format_of(head := file.at(0, HEAD_SIZE)):
+        return name
+    raise UnreadableImage(why_unopened(head))
+
+
+@contextmanager
+def _inspected(source: str | os.PathLike[str] | bytes, max_pixels: int) -> Iterator[Reader]:
+    with _clear_errors("file"), _opened(source) as stream:
+        name = _format(file := ImageFile(stream))
+        with _clear_errors(f"{name} file"):
+            reader = READERS[name](file)
+            _require_within_limits(reader.size, max_pixels)
+            reader.inspect()
+            yield reader
+
+
+@contextmanager
+def _clear_errors(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except AlexserveError:
+        raise
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
+        raise TooLarge(f"the image is over this program's limit for Pillow ({one_line(error)})") from error
+    except MemoryError as error:
+        raise TooLarge("there is not enough memory to decode the image") from error
+    except Exception as error:  # Pillow's plugins report damage with a dozen exception types
+        if isinstance(error, OSError) and error.filename:
+            raise UnreadableImage(f"cannot open the file: {error.strerror}") from error
+        if "security limit" in str(error).lower():  # libheif's
+            raise TooLarge(f"the {subject} is over a limit of its codec ({one_line(error)})") from error
+        cause = "" if isinstance(error, LookupError | struct.error) else f" ({one_line(error)})"
+        raise UnreadableImage(f"the {subject} is damaged or cut short{cause}") from error
+
+
+def _load_and_view(reader: Reader, view: Callable[[_Frame], _View]) -> _View:
+    image = reader.load()
+    try:
+        size = image.size if reader.reduction == 1 else reader.size
+        return view(_Frame(image, _ORIENTATIONS.get(reader.orientation, _Orientation()), size, reader.reduction))
+    finally:
+        image.close()  # frees the pixels even if a traceback keeps the image
+
+
+def _central_square(frame: _Frame) -> Decoded:
+    left, top, right, bottom = (edge / frame.reduction for edge in _central_box(*frame.size, frame.orientation))
+    pixels = resize(frame.image, (left, top, right, bottom))
+    if frame.orientation.upright is not None:
+        pixels = np.asarray(Image.fromarray(pixels).transpose(frame.orientation.upright))
+    return Decoded(pixels, _central_box(*frame.upright_size, _Orientation()))
+
+
+def _preview(frame: _Frame) -> Preview:
+    width, height = frame.size
     scale = min(1, _PREVIEW_SIDE / max(width, height))
     size = max(1, round(width * scale)), max(1, round(height * scale))
-    frame = Image.fromarray(resize(image, (0, 0, width / reduction, height / reduction), size))
-    if orientation.upright is not None:
-        frame = frame.transpose(orientation.upright)
-    frame.save(file := BytesIO(), "JPEG", quality=90, subsampling=0)
-    return Preview(file.getvalue(), *((height, width) if orientation.swaps_axes else (width, height)))
+    image = Image.fromarray(resize(frame.image, (0, 0, width / frame.reduction, height / frame.reduction), size))
+    if frame.orientation.upright is not None:
+        image = image.transpose(frame.orientation.upright)
+    image.save(file := BytesIO(), "JPEG", quality=90, subsampling=0)
+    return Preview(file.getvalue(), *frame.upright_size)
 
 
 def _central_box(width: int, height: int, orientation: _Orientation) -> Box:
@@ -160,15 +232,17 @@ def _central_box(width: int, height: int, orientation: _Orientation) -> Box:
     return left, top, right, bottom
 
 
-def _orientation(image: Image.Image) -> _Orientation:
+def _orientation_of(image: Image.Image) -> _Orientation:
     try:
+        if image.info.keys() & {"xmp", "XML:com.adobe.xmp"}:  # Pillow would fall back on it, which browsers do not
+            return _ORIENTATIONS[exif_orientation(image.info["exif"])]
         return _ORIENTATIONS[image.getexif()[ExifTags.Base.Orientation]]
     except Exception:  # viewers show a photo as stored when its EXIF is missing or damaged
         return _Orientation()
 
 
 def _central_span(side: int, short_side: int, reverses: bool) -> tuple[float, float]:
-    """The part of one side that torchvision's Resize and CenterCrop would keep of the upright picture."""
+    """The part of one side that torchvision's Resize and CenterCrop would keep of the upright image."""
     scaled_side = int(PICTURE_SIZE * side / short_side)
     start = round((scaled_side - PICTURE_SIZE) / 2)
     if reverses:

@@ -3,33 +3,31 @@
 from typing import Final
 
 import pillow_heif
-from PIL import (
-    AvifImagePlugin,
-    BmpImagePlugin,
-    GifImagePlugin,
-    Image,
-    JpegImagePlugin,
-    PngImagePlugin,
-    TiffImagePlugin,
-    WebPImagePlugin,
-)
+from PIL import Image
+
+from alexserve.model.image_file import Reader
+from alexserve.model.read_bmp import BmpReader
+from alexserve.model.read_gif import GifReader
+from alexserve.model.read_heif import HeifReader
+from alexserve.model.read_jpeg import JpegReader
+from alexserve.model.read_png import PngReader
+from alexserve.model.read_tiff import TiffReader
+from alexserve.model.read_webp import WebpReader
 
 pillow_heif.register_heif_opener()
 
-# Naming the plugins spares Pillow importing all of its forty. JPEG's also opens MPO.
-FORMATS: Final = tuple(
-    str(plugin.format)
-    for plugin in (
-        JpegImagePlugin.JpegImageFile,
-        PngImagePlugin.PngImageFile,
-        WebPImagePlugin.WebPImageFile,
-        AvifImagePlugin.AvifImageFile,
-        pillow_heif.HeifImageFile,
-        GifImagePlugin.GifImageFile,
-        BmpImagePlugin.BmpImageFile,
-        TiffImagePlugin.TiffImageFile,
-    )
-)
+# By Pillow's name for each format. Importing a reader registers its plugin.
+READERS: Final[dict[str, type[Reader]]] = {
+    "JPEG": JpegReader,
+    "PNG": PngReader,
+    "WEBP": WebpReader,
+    "AVIF": HeifReader,
+    "HEIF": HeifReader,
+    "GIF": GifReader,
+    "BMP": BmpReader,
+    "TIFF": TiffReader,
+}
+FORMATS: Final = tuple(READERS)
 SUFFIXES: Final = frozenset({".mpo"} | {suffix for suffix, name in Image.EXTENSION.items() if name in FORMATS})
 HEAD_SIZE: Final = 512
 

@@ -1,0 +1,106 @@
+"""Wide-gamut and HDR colour that a file names by the numbers of ITU-T H.273, in place of a profile -> sRGB."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, Final, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+_Floats = NDArray[np.floating[Any]]
+
+_D65: Final = (0.3127, 0.3290)
+_P3: Final = ((0.680, 0.320), (0.265, 0.690), (0.150, 0.060))
+_BT709, _PQ, _HLG = 1, 16, 18
+_PRIMARIES: Final = {  # the chromaticities of red, green, blue and white
+    _BT709: ((0.640, 0.330), (0.300, 0.600), (0.150, 0.060), _D65),
+    4: ((0.670, 0.330), (0.210, 0.710), (0.140, 0.080), (0.310, 0.316)),  # NTSC of 1953
+    8: ((0.681, 0.319), (0.243, 0.692), (0.145, 0.049), (0.310, 0.316)),  # film
+    9: ((0.708, 0.292), (0.170, 0.797), (0.131, 0.046), _D65),  # BT.2020
+    10: ((1, 0), (0, 1), (0, 0), (1 / 3, 1 / 3)),  # XYZ
+    11: (*_P3, (0.314, 0.351)),  # DCI-P3
+    12: (*_P3, _D65),  # Display P3
+}
+_BRADFORD: Final = np.array([[0.8951, 0.2664, -0.1614], [-0.7502, 1.7135, 0.0367], [0.0389, -0.0685, 1.0296]])
+_WHITE_NITS: Final = 203  # HDR's reference white, by ITU-R BT.2408. Brighter highlights are clipped.
+_HLG_PEAK_NITS: Final = 1000
+_BLOCK_PIXELS: Final = 1 << 16
+_STEPS: Final = 1 << 14
+
+
+def _srgb(signal: _Floats) -> _Floats:
+    return np.where(signal <= 0.04045, signal / 12.92, ((signal + 0.055) / 1.055) ** 2.4)
+
+
+def _pq(signal: _Floats) -> _Floats:
+    power = signal ** (32 / 2523)
+    light: _Floats = (np.maximum(power - 107 / 128, 0) / (2413 / 128 - 2392 / 128 * power)) ** (8192 / 1305)
+    return light * 10_000 / _WHITE_NITS
+
+
+def _hlg(signal: _Floats) -> _Floats:
+    """The light of the scene, which a display then brightens by its luminance."""
+    return np.where(signal <= 0.5, signal**2 / 3, (np.exp((signal - 0.55991073) / 0.17883277) + 0.28466892) / 12)
+
+
+_TO_LINEAR: Final[dict[int, Callable[[_Floats], _Floats]]] = {
+    **dict.fromkeys((1, 6, 13, 14, 15), _srgb),  # browsers show video's curves as sRGB's
+    4: lambda signal: signal**2.2,
+    5: lambda signal: signal**2.8,
+    8: lambda signal: signal,
+    _PQ: _pq,
+    17: lambda signal: signal**2.6 * 52.37 / 48,
+    _HLG: _hlg,
+}
+
+
+class Cicp(NamedTuple):
+    """Other primaries and curves than those listed here are unspecified or near to sRGB's, and are taken as such."""
+
+    primaries: int
+    transfer: int
+    full_range: bool = True
+
+    def is_known(self) -> bool:
+        return self.primaries in _PRIMARIES and self.transfer in _TO_LINEAR
+
+    def is_srgb(self) -> bool:
+        has_its_primaries = self.primaries == _BT709 or self.primaries not in _PRIMARIES
+        return has_its_primaries and _TO_LINEAR.get(self.transfer, _srgb) is _srgb and self.full_range
+
+    def apply(self, image: Image.Image) -> Image.Image:
+        levels = np.arange(256)
+        signal = levels / 255 if self.full_range else np.clip((levels - 16) / 219, 0, 1)
+        to_linear = _TO_LINEAR.get(self.transfer, _srgb)(signal).astype(np.float32)
+        to_srgb, luminance = _matrices(self.primaries if self.primaries in _PRIMARIES else _BT709)
+        pixels = np.array(image.convert("RGB"))
+        for block in np.array_split(pixels.reshape(-1, 3), pixels.size // (3 * _BLOCK_PIXELS) + 1):
+            # Not a matrix product, for which BLAS would start threads of its own.
+            light = to_linear.take(block.T)
+            if self.transfer == _HLG:
+                light *= np.einsum("c,cp->p", luminance, light) ** 0.2 * (_HLG_PEAK_NITS / _WHITE_NITS)
+            light = np.einsum("oc,cp->op", to_srgb, light).clip(0, 1)
+            block[:] = _srgb_levels().take((light * _STEPS + 0.5).astype(np.intp)).T
+        return Image.fromarray(pixels)
+
+
+@cache
+def _srgb_levels() -> NDArray[np.uint8]:
+    """The nearest level for each step of linear light."""
+    return np.searchsorted(_srgb(np.arange(0.5, 255) / 255), np.arange(_STEPS + 1) / _STEPS).astype(np.uint8)
+
+
+@cache
+def _matrices(primaries: int) -> tuple[_Floats, _Floats]:
+    """From linear light in these primaries: to sRGB's with white kept white, and to luminance."""
+    source, target = _to_xyz(primaries), _to_xyz(_BT709)
+    gains = (_BRADFORD @ target.sum(1)) / (_BRADFORD @ source.sum(1))
+    to_srgb = np.linalg.solve(_BRADFORD @ target, gains[:, None] * _BRADFORD @ source)
+    return to_srgb.astype(np.float32), source[1].astype(np.float32)
+
+
+def _to_xyz(primaries: int) -> _Floats:
+    xyz = np.array([(x, y, 1 - x - y) for x, y in _PRIMARIES[primaries]]).T
+    matrix: _Floats = xyz[:, :3] * np.linalg.solve(xyz[:, :3], xyz[:, 3] / xyz[1, 3])
+    return matrix
