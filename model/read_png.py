@@ -16,6 +16,7 @@ from alexserve.model.tiff_tags import exif_orientation
 
 _HEADER_END: Final = 33
 _CHANNELS: Final = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
+_TRANSPARENCY_LENGTHS: Final = {0: range(2, 3), 2: range(6, 7), 3: range(257)}  # by colour type, as above
 _WANTED: Final = {b"PLTE", b"tRNS", b"iCCP", b"cICP", b"eXIf"}
 _EXIF_AS_TEXT: Final = b"Raw profile type exif\0"  # as ImageMagick and exiv2 write it
 
@@ -25,12 +26,12 @@ class PngReader(Reader):
 
     def read_header(self) -> None:
         self._header = self.file.at(0, _HEADER_END)
-        kind, width, height, bits, colour_type = struct.unpack_from(">4sIIBB", self._header, 12)
-        if kind != b"IHDR" or colour_type not in _CHANNELS:
+        kind, width, height, bits, self._colour_type = struct.unpack_from(">4sIIBB", self._header, 12)
+        if kind != b"IHDR" or self._colour_type not in _CHANNELS:
             raise ValueError("it does not start with a valid IHDR chunk")
         self.size = width, height
         self.coded_bytes = min(self.file.size, self.most_coded_bytes(16))
-        self.seconds_per_pixel = 1e-8 + 4e-10 * bits * _CHANNELS[colour_type]
+        self.seconds_per_pixel = 1e-8 + 4e-10 * bits * _CHANNELS[self._colour_type]
 
     def load(self) -> Image.Image:
         metadata: dict[bytes, bytes] = {}
@@ -44,13 +45,14 @@ class PngReader(Reader):
                 metadata[kind] = self._content(kind, start, length)
 
         (stream := BytesIO()).write(self._header)
+        if len(metadata.get(b"tRNS", b"")) not in _TRANSPARENCY_LENGTHS.get(self._colour_type, ()):
+            metadata[b"tRNS"] = b""
         stream.writelines(_chunk(kind, metadata[kind]) for kind in (b"PLTE", b"tRNS") if metadata.get(kind))
         stream.write(b"\x7f\xff\xff\xffIDAT")  # one chunk for all that follows
         end = stream.tell() + self.coded_bytes
         for start, length in pixel_chunks:
             self.file.copy(start, min(length, end - stream.tell()), stream)
-        stream.seek(0)
-        image = loaded(PngImageFile(stream))
+        image = _decode(stream)
 
         self.orientation = exif_orientation(metadata.get(b"eXIf") or _exif_in_text(metadata))
         if len(cicp := metadata.get(b"cICP", b"")) == 4 and (colours := Cicp(*cicp[:2], bool(cicp[3]))).is_known():
@@ -76,6 +78,25 @@ class PngReader(Reader):
         if kind == b"PLTE":
             raise ValueError("its palette has a wrong checksum")
         return b""
+
+
+def _decode(stream: BytesIO) -> Image.Image:
+    """Pillow leaves rows blank when the data has too few. Marks that outlive decoding give that away."""
+    unwritten = None
+    for mark in (165, 90):  # a pixel may happen to equal one of them, but not both
+        stream.seek(0)
+        image = PngImageFile(stream)
+        image.im = canvas = Image.new(image.mode, image.size, None).im
+        # An interlaced image ends with its last odd row.
+        places = unwritten or [(image.width - 1, max(0, image.height - rows)) for rows in (1, 2)]
+        for place in places:
+            canvas.putpixel(place, mark)
+        marked = canvas.getpixel(places[0])
+        loaded(image)
+        if not (unwritten := [place for place in places if canvas.getpixel(place) == marked]):
+            return image
+        del image, canvas
+    raise EOFError("its last rows are missing")
 
 
 def _chunk(kind: bytes, content: bytes) -> bytes:
