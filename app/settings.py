@@ -44,9 +44,7 @@ class Settings(BaseModel):
     max_queued_mb: float = Field(300, gt=0, title="MB", description="Uploads held at once. Beyond it: 503.")
     upload_timeout: float = Field(30, gt=0, title="SECONDS", description="How long an upload or a reply may stall.")
     max_connections: int = Field(2048, ge=1, title="N", description="Beyond it, the longest silent one is closed.")
-    drain_timeout: float = Field(
-        25, ge=0, le=86_400, title="SECONDS", description="How long to wait after SIGTERM."
-    )
+    drain_timeout: float = Field(25, ge=0, le=86_400, title="SECONDS", description="How long to wait after SIGTERM.")
     access_log: bool = Field(True, description="Log a line for each request.")
 
     @field_validator("root_path")

@@ -50,7 +50,8 @@ class Question(Generic[Answer]):
         if not 0 < self.coverage < 1:
             raise InvalidRequest("coverage must be between 0 and 1, such as 0.9")
         if self._trust:
-            self._trust.threshold(self.coverage)  # refuses a coverage that the held-out pictures cannot vouch for
+            # This refuses a coverage that the held-out images cannot vouch for.
+            self._trust.thresholds(self.coverage, len(self.model.manifest.labels))
 
     @property
     def passes(self) -> Passes:
@@ -75,7 +76,7 @@ class Question(Generic[Answer]):
         probabilities = self._probabilities(logits)
         result = Result(filename=seen.filename, predictions=self._predictions(probabilities))
         if trust := self._trust:
-            members = likeliest_first(probabilities, trust.set_size(probabilities, self.coverage))
+            members = trust.prediction_set(probabilities, self.coverage)
             result.prediction_set = [self.model.manifest.labels[index] for index in members]
             result.novelty = trust.novelty(seen.peaks[: self.crops], logits)
             result.unfamiliar = result.novelty > UNFAMILIAR_ABOVE

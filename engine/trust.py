@@ -7,7 +7,7 @@ from typing import Final
 import numpy as np
 
 from alexserve.engine.graph import Floats
-from alexserve.model.calibration import Calibration, Fit
+from alexserve.model.calibration import EXTRA_PROBE_INPUTS, Calibration, Fit
 from alexserve.model.errors import InvalidRequest
 
 UNFAMILIAR_ABOVE: Final = 0.95
@@ -21,23 +21,37 @@ class Trust:
     def __init__(self, calibration: Calibration, fit: Fit) -> None:
         self.fit = fit
         self._known = calibration.embeddings.astype(np.float32)
+        self.thresholds = lru_cache(maxsize=16)(self._thresholds)
 
-    def threshold(self, coverage: float) -> float:
-        """The least probability of a label in a prediction set. This is split-conformal prediction."""
-        count = len(self.fit.true_label_probabilities)
-        if count < (needed := pictures_needed(coverage)):
+    def _thresholds(self, coverage: float, class_count: int) -> Floats:
+        """The least probability that puts each label in a prediction set. This is split-conformal prediction.
+
+        A class with enough held-out images gets a lower threshold if it needs one to reach the coverage by itself.
+        """
+        probabilities, classes = self.fit.true_label_probabilities, self.fit.true_classes
+        if len(probabilities) < (needed := pictures_needed(coverage)):
             raise InvalidRequest(
-                f"a coverage of {coverage} needs {needed} held-out pictures, and this model was calibrated on {count}"
+                f"a coverage of {coverage} needs {needed} held-out pictures, "
+                f"and this model was calibrated on {len(probabilities)}"
             )
-        return float(self.fit.true_label_probabilities[_misses_allowed(count, coverage)])
+        thresholds = np.full(class_count, probabilities[_misses_allowed(len(probabilities), coverage)], np.float32)
+        if classes is not None:
+            for index in np.flatnonzero(np.bincount(classes) >= needed):
+                own = probabilities[classes == index]
+                thresholds[index] = min(thresholds[index], own[_misses_allowed(len(own), coverage)])
+        return thresholds
 
-    def set_size(self, probabilities: Floats, coverage: float) -> int:
-        """How many of the likeliest labels make the prediction set. Never none, which can only raise the coverage."""
-        return max(1, int((probabilities >= self.threshold(coverage)).sum()))
+    def prediction_set(self, probabilities: Floats, coverage: float) -> list[int]:
+        """The likeliest first. The top class is always in it, which can only raise the coverage."""
+        included = probabilities >= self.thresholds(coverage, len(probabilities))
+        included[probabilities.argmax()] = True
+        members = np.flatnonzero(included)
+        classes: list[int] = members[np.argsort(-probabilities[members], kind="stable")].tolist()
+        return classes
 
     def novelty(self, peaks: Floats, logits: Floats) -> float:
         """The share of held-out pictures that look more familiar than this one."""
-        score = strangeness(embedding(peaks), logits, self._known)
+        score = strangeness(novelty_features(embedding(peaks), logits, self._known), self.fit.probe)
         return int(np.searchsorted(self.fit.strangeness, score)) / len(self.fit.strangeness)
 
 
@@ -45,7 +59,6 @@ def pictures_needed(coverage: float) -> int:
     return math.ceil(math.log(_RISK) / math.log(coverage))
 
 
-@lru_cache(maxsize=64)
 def _misses_allowed(count: int, coverage: float) -> int:
     """The most that sets may miss of the held-out pictures: sets that fell short would rarely miss so few.
 
@@ -64,9 +77,17 @@ def embedding(peaks: Floats) -> Floats:
     return unit
 
 
-def strangeness(picture: Floats, logits: Floats, known: Floats) -> float:
-    """High where the picture is far from its nearest known ones, and where no class stands out."""
+def novelty_features(embedding: Floats, logits: Floats, known: Floats) -> Floats:
+    """The embedding, its distance to the nearest known ones, the top logit's lead over the mean, and a 1."""
     # Not `@`: that would wake a pool of BLAS threads beside the workers.
-    similarity = np.partition(np.einsum("nc,c->n", known, picture), -_NEIGHBOURS)[-_NEIGHBOURS:].mean()
+    similarity = np.partition(np.einsum("nc,c->n", known, embedding), -_NEIGHBOURS)[-_NEIGHBOURS:].mean()
     evidence = logits.mean(axis=0)
-    return float((1 - similarity) / max(evidence.max() - evidence.mean(), 1e-6))
+    return np.append(embedding, np.array([1 - similarity, evidence.max() - evidence.mean(), 1], np.float32))
+
+
+def strangeness(features: Floats, probe: Floats | None) -> float:
+    """Without a probe, it is high where an image is far from the known ones and no class stands out."""
+    if probe is not None:
+        return float((features * probe).sum())
+    distance, lead, _ = features[-EXTRA_PROBE_INPUTS:]
+    return float(distance / max(lead, 1e-6))

@@ -9,8 +9,9 @@ import numpy as np
 
 from alexserve.engine.graph import Floats
 from alexserve.engine.probabilities import mean_of_crops
-from alexserve.engine.trust import pictures_needed, strangeness
-from alexserve.export.held_out import NO_CLASS, Outputs
+from alexserve.engine.trust import novelty_features, pictures_needed, strangeness
+from alexserve.export.held_out import OTHER_CLASS, Outputs
+from alexserve.export.probe import fit_probe
 from alexserve.model.calibration import Calibration, Fit
 from alexserve.model.options import COVERAGE, CropCount
 
@@ -22,8 +23,8 @@ _TEMPERATURES: Final = (0.05, 20.0)
 
 
 def calibrate(served: Sequence[Outputs], classes: np.ndarray) -> Calibration | None:
-    """`served` has the outputs at each precision that the model may run in."""
-    labelled = classes != NO_CLASS
+    """`served` has the outputs at each precision that the model may run in, and `classes` has each row's."""
+    labelled, others = classes >= 0, classes == OTHER_CLASS
     count = int(labelled.sum())
     if count < _FEWEST_PICTURES:
         log.warning(
@@ -34,23 +35,34 @@ def calibrate(served: Sequence[Outputs], classes: np.ndarray) -> Calibration | N
         log.warning("With only %d held-out pictures, prediction sets will be large and novelty coarse", count)
     known = served[0].embeddings[10][labelled].astype(np.float16)
     fits = [
-        _fit(outputs, crops, labelled, classes[labelled], known.astype(np.float32))
-        for outputs in served
-        for crops in get_args(CropCount)
+        _fit(outputs, crops, classes, known.astype(np.float32)) for outputs in served for crops in get_args(CropCount)
     ]
-    return Calibration(pictures=count, fits=tuple(fits), embeddings=known)
+    return Calibration(pictures=count, fits=tuple(fits), embeddings=known, other_images=int(others.sum()))
 
 
-def _fit(outputs: Outputs, crops: CropCount, labelled: np.ndarray, classes: np.ndarray, known: Floats) -> Fit:
-    logits, embeddings = outputs.logits[labelled, :crops], outputs.embeddings[crops][labelled]
-    temperature = best_temperature(logits, classes)
-    scores = [strangeness(embeddings[row], logits[row], np.delete(known, row, axis=0)) for row in range(len(known))]
+def _fit(outputs: Outputs, crops: CropCount, classes: np.ndarray, known: Floats) -> Fit:
+    logits, embeddings = outputs.logits[:, :crops], outputs.embeddings[crops]
+    labelled, others = np.flatnonzero(classes >= 0), np.flatnonzero(classes == OTHER_CLASS)
+    temperature = best_temperature(logits[labelled], classes[labelled])
+    probabilities = mean_of_crops(logits[labelled], temperature)[np.arange(len(labelled)), classes[labelled]]
+
+    # An image must not be its own neighbour.
+    features = np.array(
+        [novelty_features(embeddings[row], logits[row], np.delete(known, n, axis=0)) for n, row in enumerate(labelled)]
+    )
+    if len(others):
+        other_features = np.array([novelty_features(embeddings[row], logits[row], known) for row in others])
+        probe, scores = fit_probe(features, classes[labelled], other_features)
+    else:
+        probe, scores = None, np.array([strangeness(row, None) for row in features], np.float32)
     return Fit(
         precision=outputs.precision,
         crops=crops,
         temperature=temperature,
-        true_label_probabilities=np.sort(mean_of_crops(logits, temperature)[np.arange(len(classes)), classes]),
-        strangeness=np.sort(np.array(scores, np.float32)),
+        true_label_probabilities=np.sort(probabilities),
+        true_classes=classes[labelled][np.argsort(probabilities, kind="stable")].astype(np.int32),
+        strangeness=np.sort(scores),
+        probe=probe,
     )
 
 

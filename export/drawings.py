@@ -1,4 +1,7 @@
-"""Generated pictures, for an export that has no real ones."""
+"""Generated images: for an export that has no real ones, and as kinds that a folder of other photos lacks."""
+
+from itertools import cycle, islice
+from string import ascii_lowercase
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
@@ -9,6 +12,33 @@ from alexserve.model.geometry import PICTURE_SIZE, Picture
 def draw_pictures(count: int, seed: int) -> list[Picture]:
     random = np.random.default_rng(seed)
     return [_draw(random) for _ in range(count)]
+
+
+def draw_non_photos(count: int) -> list[Picture]:
+    """Blank frames, pages of text and drawings, in turn."""
+    random = np.random.default_rng(3)
+    return [kind(random) for kind in islice(cycle([_blank, _page, _draw]), count)]
+
+
+def _blank(random: np.random.Generator) -> Picture:
+    """One colour, or a smooth blend of a few."""
+    side = random.choice([1, 1, 2])
+    corners = Image.fromarray(random.integers(256, size=(side, side, 3), dtype=np.uint8))
+    return np.asarray(corners.resize((PICTURE_SIZE, PICTURE_SIZE), Image.Resampling.BILINEAR))
+
+
+def _page(random: np.random.Generator) -> Picture:
+    """Lines of text and a few panels, as in a document or a screenshot."""
+    paper, ink = ("white", "black") if random.random() < 0.7 else ("black", "white")
+    pen = ImageDraw.Draw(image := Image.new("RGB", (PICTURE_SIZE, PICTURE_SIZE), paper))
+    for _ in range(random.integers(4)):
+        corners = np.sort(random.integers(PICTURE_SIZE, size=(2, 2)), axis=0).ravel().tolist()
+        pen.rectangle(corners, tuple(random.integers(256, size=3).tolist()))
+    size = int(random.integers(5, 24))
+    for top in range(0, PICTURE_SIZE, 3 * size // 2):
+        line = "".join(random.choice(list(ascii_lowercase + 5 * " "), random.integers(2 * PICTURE_SIZE // size)))
+        pen.text((size, top), line, ink, font_size=size)
+    return np.asarray(image)
 
 
 def _draw(random: np.random.Generator) -> Picture:

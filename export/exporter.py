@@ -2,34 +2,48 @@
 
 import hashlib
 import logging
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
+
+import numpy as np
 
 from alexserve.engine.float_graphs import stored_model
 from alexserve.export.calibrating import calibrate
 from alexserve.export.checks import require_parity
 from alexserve.export.drawings import draw_pictures
-from alexserve.export.held_out import truly_held_out
+from alexserve.export.held_out import OTHER_CLASS, truly_held_out
 from alexserve.export.trials import Trials, centre_crops
 from alexserve.export.weights import folded_weights
 from alexserve.model.checkpoint import Checkpoint
 from alexserve.model.dataset import Dataset
+from alexserve.model.geometry import Picture
 from alexserve.model.manifest import FORMAT_VERSION, MANIFEST_FILE, ONNX_FILE, Manifest
 from alexserve.model.storage import write_new_files
 
 log = logging.getLogger(__name__)
 
 
-def export(checkpoint: Checkpoint, folder: Path, dataset: Dataset | None = None) -> Manifest:
-    """Nothing is written unless the ONNX model agrees with PyTorch. `dataset` is held-out pictures."""
+def export(
+    checkpoint: Checkpoint, folder: Path, dataset: Dataset | None = None, others: Sequence[Picture] = ()
+) -> Manifest:
+    """Nothing is written unless the ONNX model agrees with PyTorch.
+
+    `dataset` is held-out images, and `others` are images outside the classes.
+    """
     network = checkpoint.network.eval()
     weights = folded_weights(network)
     onnx_model = stored_model(network.architecture, weights)
     require_parity(onnx_model, network, centre_crops(draw_pictures(8, seed=0), checkpoint.preprocessing))
 
-    held_out = truly_held_out(dataset, checkpoint) if dataset else None
+    held_out = truly_held_out(dataset, checkpoint, others) if dataset else None
     trials = Trials(checkpoint, weights, held_out)
     int8, fp16 = trials.int8(), trials.fp16()
+    calibration = None
+    if held_out:
+        calibration = calibrate(
+            trials.served, np.append(held_out.classes, [OTHER_CLASS] * len(held_out.others)).astype(int)
+        )
 
     manifest = Manifest(
         format_version=FORMAT_VERSION,
@@ -41,7 +55,7 @@ def export(checkpoint: Checkpoint, folder: Path, dataset: Dataset | None = None)
         onnx_sha256=hashlib.sha256(onnx_model).hexdigest(),
         int8=int8,
         fp16=fp16,
-        calibration=calibrate(trials.served, held_out.classes) if held_out else None,
+        calibration=calibration,
     )
     # The manifest goes last: without it, a folder is not a model.
     write_new_files(folder, {ONNX_FILE: onnx_model, MANIFEST_FILE: f"{manifest.model_dump_json(indent=2)}\n".encode()})

@@ -15,6 +15,7 @@ from alexserve.engine.graph import Floats
 from alexserve.engine.masks import Passes
 from alexserve.engine.runner import Output, Runner
 from alexserve.engine.trust import embedding
+from alexserve.export.drawings import draw_non_photos
 from alexserve.model.checkpoint import Checkpoint
 from alexserve.model.dataset import Dataset, fingerprint
 from alexserve.model.geometry import Picture
@@ -26,13 +27,17 @@ T = TypeVar("T")
 
 MOST_PICTURES: Final = 1000
 NO_CLASS: Final = -1
+OTHER_CLASS: Final = -2
+"""For an image from `--other`."""
 _BATCH_SIZE: Final = 4
+_OTHERS_PER_GENERATED: Final = 5
 
 
 class HeldOut(NamedTuple):
     pictures: list[Picture]
     classes: np.ndarray
     """NO_CLASS where the folder matches no label."""
+    others: list[Picture]
 
 
 class Outputs(NamedTuple):
@@ -46,13 +51,17 @@ class Outputs(NamedTuple):
         embeddings = {n: np.array([embedding(each.peaks[:n]) for each in outputs]) for n in get_args(CropCount)}
         return cls(precision, np.array([each.logits[0] for each in outputs]), embeddings)
 
+    def followed_by(self, more: "Outputs") -> "Outputs":
+        embeddings = {n: np.concatenate([own, more.embeddings[n]]) for n, own in self.embeddings.items()}
+        return Outputs(self.precision, np.concatenate([self.logits, more.logits]), embeddings)
+
 
 def evenly_spaced(items: Sequence[T], most: int) -> list[T]:
     count = min(most, len(items))
     return [items[position * len(items) // count] for position in range(count)]
 
 
-def truly_held_out(dataset: Dataset, checkpoint: Checkpoint) -> HeldOut | None:
+def truly_held_out(dataset: Dataset, checkpoint: Checkpoint, others: Sequence[Picture] = ()) -> HeldOut | None:
     """Without the pictures that the weights were fitted on, which would make the model look surer than it is."""
     sample = evenly_spaced(range(len(dataset.labels)), MOST_PICTURES)
     unseen = [row for row in sample if fingerprint(dataset.pictures[row]) not in checkpoint.trained_on]
@@ -64,7 +73,12 @@ def truly_held_out(dataset: Dataset, checkpoint: Checkpoint) -> HeldOut | None:
         )
     matches = match_folders(dataset.labels, checkpoint.labels, checkpoint.wordnet_ids)
     classes = [NO_CLASS if (index := matches[dataset.labels[row]]) is None else index for row in unseen]
-    return HeldOut([dataset.pictures[row] for row in unseen], np.array(classes)) if unseen else None
+    in_a_class = checkpoint.trained_on | {fingerprint(dataset.pictures[row]) for row in unseen}
+    true_others = [picture for picture in others if fingerprint(picture) not in in_a_class]
+    if len(true_others) < len(others):
+        log.warning("Leaving out %d of the other images: they are also in a class", len(others) - len(true_others))
+    true_others += draw_non_photos(len(true_others) // _OTHERS_PER_GENERATED)
+    return HeldOut([dataset.pictures[row] for row in unseen], np.array(classes), true_others) if unseen else None
 
 
 def run_over(pictures: Sequence[Picture], runner: Runner) -> Outputs:

@@ -1,4 +1,4 @@
-"""What can be exported: `imagenet`, a training folder, or a state dict in torchvision's layout."""
+"""What can be exported or fine-tuned: a model, a training folder, or a state dict in torchvision's layout."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -6,7 +6,9 @@ from pathlib import Path
 from torch import Tensor
 from torchvision.models import AlexNet_Weights
 
+from alexserve.engine.graph import weights_in
 from alexserve.export import imagenet
+from alexserve.export.weights import network_with
 from alexserve.model.architecture import PRESETS
 from alexserve.model.checkpoint import (
     CHECKPOINT_FILE,
@@ -15,15 +17,15 @@ from alexserve.model.checkpoint import (
     load_without_running_code,
     network_from,
 )
-from alexserve.model.errors import InvalidRequest, UnusableModel
-from alexserve.model.manifest import Preprocessing
+from alexserve.model.errors import InvalidRequest, UnusableModel, one_line
+from alexserve.model.manifest import BUILT_IN, Preprocessing, is_model_folder, read_manifest, read_onnx
 
 
 def load_source(source: str, labels_file: Path | None = None) -> Checkpoint:
     checkpoint = load_weights(source)
     if checkpoint.labels:
         if labels_file:
-            raise InvalidRequest("--labels is for a state dict: a training folder has its own labels")
+            raise InvalidRequest("--labels is for a state dict: a model or a training folder has its own labels")
         return checkpoint
     labels = _labels(len(checkpoint.network.weighted_layers()[-1].weight), labels_file)
     return replace(checkpoint, labels=labels, wordnet_ids=() if labels_file else _imagenet_wordnet_ids())
@@ -34,11 +36,27 @@ def load_weights(source: str) -> Checkpoint:
     path = Path(source)
     if (path / CHECKPOINT_FILE).is_file():
         return load_checkpoint(path / CHECKPOINT_FILE)
+    if is_model_folder(path):
+        return _load_model_folder(path)
     if path.is_file():
         return _load_file(path)
+    if source == BUILT_IN.name:
+        return _load_model_folder(BUILT_IN)
     if source == imagenet.NAME:
         return _load_file(imagenet.fetch_weights())
-    raise UnusableModel(f"{source} is not `imagenet`, a file of weights, or a folder with a {CHECKPOINT_FILE}")
+    raise UnusableModel(f"{source} is not flowers, imagenet, a file of weights, a model folder or a training folder")
+
+
+def _load_model_folder(folder: Path) -> Checkpoint:
+    manifest = read_manifest(folder)
+    architecture = manifest.architecture.model_copy(update={"batch_norm": False})  # it is folded into the weights
+    try:
+        network = network_with(weights_in(read_onnx(folder, manifest)), architecture, len(manifest.labels))
+    except (KeyError, RuntimeError) as error:
+        raise UnusableModel(f"the weights in {folder} do not fit its manifest: {one_line(error)}") from error
+    return Checkpoint(
+        network, manifest.labels, manifest.preprocessing, manifest.provenance, wordnet_ids=manifest.wordnet_ids
+    )
 
 
 def _load_file(path: Path) -> Checkpoint:

@@ -40,17 +40,19 @@ class Trials:
         self._pictures = held_out.pictures if held_out else draw_pictures(_DRAWINGS, seed=2)
         self._classes = held_out.classes if held_out else None
         self._ranges = _ranges(checkpoint, held_out)
-        self._exact = self._on_a_cpu(None)
-        self.served = [self._exact]
-        """The outputs at each precision that needs a calibration of its own."""
+        self._others = held_out.others if held_out else []
+        runner = self._cpu_runner(None)
+        self._exact = run_over(self._pictures, runner)
+        self.served = [self._with_others(self._exact, runner)]
+        """The outputs at each precision that needs a calibration of its own: the held-out images, then the others."""
 
     def int8(self) -> Int8 | None:
         if self._architecture.activation != "relu":
             return None
-        reduced = self._on_a_cpu(self._ranges)
+        reduced = run_over(self._pictures, runner := self._cpu_runner(self._ranges))
         check = check_precision(reduced.logits, self._exact.logits, self._classes)
         if check.passed:
-            self.served.append(reduced)
+            self.served.append(self._with_others(reduced, runner))
         log.info(
             "On %d %s pictures, int8 moved the probabilities by %.3f on average, so CPUs will run it in %s.",
             *(check.pictures, check.checked_on, check.mean_distance, "int8" if check.passed else "fp32"),
@@ -71,9 +73,12 @@ class Trials:
         classes = None if self._classes is None else self._classes[rows]
         return check_precision(reduced.logits, self._exact.logits[rows], classes)
 
-    def _on_a_cpu(self, ranges: Mapping[str, float] | None) -> Outputs:
+    def _cpu_runner(self, ranges: Mapping[str, float] | None) -> CpuRunner:
         graphs = cpu_graphs(self._architecture, self._preprocessing, self._weights, ranges)
-        return run_over(self._pictures, CpuRunner(self._architecture, "int8" if ranges else "fp32", graphs))
+        return CpuRunner(self._architecture, "int8" if ranges else "fp32", graphs)
+
+    def _with_others(self, outputs: Outputs, runner: CpuRunner) -> Outputs:
+        return outputs.followed_by(run_over(self._others, runner)) if self._others else outputs
 
 
 def _ranges(checkpoint: Checkpoint, held_out: HeldOut | None) -> dict[str, float]:

@@ -2,13 +2,16 @@
 
 import base64
 from io import BytesIO
-from typing import Annotated, Self
+from typing import Annotated, Final, Self
 
 import numpy as np
 from pydantic import PlainSerializer, PlainValidator, PositiveFloat, model_validator
 
 from alexserve.model.architecture import Record
 from alexserve.model.options import CropCount, Precision
+
+EXTRA_PROBE_INPUTS: Final = 3
+"""After the embedding, a probe reads the distance to the nearest held-out images, the top logit's lead, and a 1."""
 
 
 def _unpack(value: object) -> np.ndarray:
@@ -36,6 +39,10 @@ class Fit(Record):
     """Ascending, and after the temperature."""
     strangeness: Array
     """Ascending. Each picture's is measured against the others."""
+    true_classes: Array | None = None
+    """The class of each of `true_label_probabilities`. Without them, coverage is only an average over classes."""
+    probe: Array | None = None
+    """The weights of a logistic regression that tells other images from these, if it was given any."""
 
 
 class Calibration(Record):
@@ -43,10 +50,20 @@ class Calibration(Record):
     fits: tuple[Fit, ...]
     embeddings: Array
     """[pictures, channels]"""
+    other_images: int = 0
+    """How many images from outside the classes the probes were fitted on, generated ones included."""
 
     @model_validator(mode="after")
     def _arrays_are_whole(self) -> Self:
-        scores = [array for fit in self.fits for array in (fit.true_label_probabilities, fit.strangeness)]
-        if not all(len(array) == self.pictures and np.isfinite(array).all() for array in [self.embeddings, *scores]):
-            raise ValueError("each array must have a finite entry for each picture")
+        if self.embeddings.ndim != 2:
+            raise ValueError("the embeddings must be a matrix")
+        for fit in self.fits:
+            for array in (self.embeddings, fit.true_label_probabilities, fit.strangeness, fit.true_classes):
+                _require_whole(array, self.pictures)
+            _require_whole(fit.probe, self.embeddings.shape[1] + EXTRA_PROBE_INPUTS)
         return self
+
+
+def _require_whole(array: np.ndarray | None, length: int) -> None:
+    if array is not None and (array.shape[:1] != (length,) or not np.isfinite(array).all()):
+        raise ValueError(f"an array must have {length} finite entries")

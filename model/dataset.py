@@ -17,10 +17,13 @@ from tqdm import tqdm
 
 from alexserve.model.decoding import Decoder
 from alexserve.model.errors import AlexserveError, UnusableData
-from alexserve.model.folders import Example
+from alexserve.model.folders import Example, find_pictures
 from alexserve.model.geometry import Picture
 
 log = logging.getLogger(__name__)
+
+OTHER: Final = ""
+"""The label of an image from `--other`, which is in none of the classes. No folder can have this name."""
 
 _READ_AHEAD: Final = 512
 
@@ -35,6 +38,20 @@ class Dataset:
 def fingerprint(picture: Picture) -> int:
     """The same for every copy of a file, whatever its name."""
     return int.from_bytes(hashlib.sha256(picture.data).digest()[:8], signed=True)
+
+
+def find_others(folder: Path | None, labelled: Iterable[Example]) -> list[Example]:
+    """The images under `--other`, at any depth."""
+    if folder is None:
+        return []
+    if not (others := [Example(path, OTHER) for path in find_pictures(folder)]):
+        raise UnusableData(f"found no images in {folder}")
+    paths = {example.path.resolve() for example in others}
+    if shared := next((example for example in labelled if example.path.resolve() in paths), None):
+        raise UnusableData(
+            f"{shared.path} is both in the class {shared.label!r} and in --other: keep the two folders apart"
+        )
+    return others
 
 
 def decode_examples(examples: Sequence[Example], description: str, cache: Path | None = None) -> Dataset:

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.resources import files
 from io import BufferedReader
 from pathlib import Path
 from typing import Final, Literal
@@ -13,10 +14,11 @@ from alexserve.model.architecture import Architecture, Record
 from alexserve.model.calibration import Calibration
 from alexserve.model.errors import UnusableModel, first_fault
 
-FORMAT_VERSION: Final = 2
-"""Version 1 lacks the fields that have defaults."""
+FORMAT_VERSION: Final = 3
+"""Earlier versions lack some of the fields that have defaults."""
 MANIFEST_FILE: Final = "manifest.json"
 ONNX_FILE: Final = "model.onnx"
+BUILT_IN: Final = Path(str(files("alexserve") / "flowers"))
 
 
 class Preprocessing(Record):

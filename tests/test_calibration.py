@@ -35,18 +35,47 @@ def test_a_few_right_answers_do_not_make_a_model_certain():
     assert 0.95 < mean_of_crops(logits[0], best_temperature(logits, np.zeros(30, int)))[0] < 0.98
 
 
+def calibration_of(logits, classes):
+    embeddings = np.random.default_rng(0).random((len(classes), 4), np.float32)
+    return calibrate([Outputs("fp32", logits, {1: embeddings, 10: embeddings})], classes)
+
+
 def test_sets_reach_their_coverage_for_nine_calibrations_in_ten():
     random, coverages = np.random.default_rng(0), []
     new_logits, new_classes = honest_outputs(random, 20_000)
     for _ in range(60):
-        logits, classes = honest_outputs(random, 200)
-        embeddings = random.random((200, 4), np.float32)
-        calibration = calibrate([Outputs("fp32", logits, {1: embeddings, 10: embeddings})], classes)
-        trust = Trust(calibration, calibration.fits[0])
+        calibration = calibration_of(*honest_outputs(random, 200))
+        trust = Trust(calibration, calibration.fits[0].model_copy(update={"true_classes": None}))
         true_label = mean_of_crops(new_logits, trust.fit.temperature)[np.arange(20_000), new_classes]
-        coverages.append((true_label >= trust.threshold(0.8)).mean())
+        coverages.append((true_label >= trust.thresholds(0.8, 6)[new_classes]).mean())
     assert 0.8 <= np.mean(np.array(coverages) >= 0.8) < 1
     assert np.mean(coverages) < 0.85
+
+
+def test_a_hard_class_gets_its_own_coverage():
+    random = np.random.default_rng(0)
+
+    def outputs(count):
+        classes = np.arange(count) % 6
+        lead = np.eye(6)[classes] * np.where(classes == 0, 1.5, 4)[:, None]
+        return (random.normal(size=(count, 6)) + lead).astype(np.float32)[:, None], classes
+
+    calibration, (logits, classes) = calibration_of(*outputs(900)), outputs(3000)
+
+    def coverages(fit):
+        trust, probabilities = Trust(calibration, fit), mean_of_crops(logits, fit.temperature)
+        sets = [trust.prediction_set(row, 0.9) for row in probabilities]
+        assert all(list(row[each]) == sorted(row[each])[::-1] for row, each in zip(probabilities, sets, strict=True))
+        return np.bincount(classes, [truth in each for truth, each in zip(classes, sets, strict=True)]) / 500
+
+    assert coverages(calibration.fits[0].model_copy(update={"true_classes": None}))[0] < 0.7
+    assert coverages(calibration.fits[0]).min() >= 0.9
+
+
+def test_a_class_with_too_few_images_keeps_the_common_threshold():
+    logits, classes = honest_outputs(np.random.default_rng(0), 60)
+    calibration = calibration_of(logits, classes)
+    assert len(set(Trust(calibration, calibration.fits[0]).thresholds(0.9, 6))) == 1
 
 
 def held_out(count, labels=("ant", "bee", "cat", "dog")):
@@ -69,7 +98,9 @@ def test_what_is_served_is_what_was_calibrated(calibrated, precision, crops):
     served = sorted(by_index(result)[n % 4] for n, result in enumerate(results))
     np.testing.assert_allclose(served, fit.true_label_probabilities, rtol=1e-5)
     assert fit.temperature > 2  # the labels are arbitrary, so any confidence is too much
-    assert 90 <= sum(classifier.labels[n % 4] in result.prediction_set for n, result in enumerate(results)) < 100
+    covered = [classifier.labels[n % 4] in result.prediction_set for n, result in enumerate(results)]
+    assert all(covered)  # 25 images vouch for a class's 90% only if none is missed
+    assert any(len(result.prediction_set) < 4 for result in results)
 
 
 def test_novelty_is_even_for_pictures_like_the_held_out_ones(calibrated):

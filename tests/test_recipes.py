@@ -14,7 +14,7 @@ from alexserve.training.history import Epoch
 from alexserve.training.optimisers import Muon, rate_at
 from alexserve.training.plan import Choices, Plan
 from alexserve.training.recipe import Recipe
-from alexserve.training.starting import fresh_network, preprocessing_for, untie
+from alexserve.training.starting import fresh_network, preprocessing_for, tie_positions, untie
 from alexserve.training.team import Team
 from tests.class_folders import recipe_file, write_classes
 
@@ -86,6 +86,16 @@ def test_resized_views_are_bilinear_for_a_map_of_any_size():
     torch.testing.assert_close(views.of(maps, 13), expected)
 
 
+def test_resizemix_pastes_the_whole_of_the_previous_view_scaled_down():
+    views = Views(torch.zeros(2, 2), torch.ones(2, 2), patch=(0.25, 0.5, 0.5), shrunk=True)
+    maps = torch.zeros(2, 16, 16, 1)
+    maps[0, :, 8:] = 1
+    mixed = views.of(maps, 16)[1, 0]
+    assert mixed[4:12, 13:].eq(1).all()
+    assert mixed[:, :11].eq(0).all()
+    assert mixed.mean() == pytest.approx(0.5 * views.mixed(torch.eye(2))[1, 0])
+
+
 def test_cutmix_mixes_labels_as_it_mixes_pixels():
     views = Views(torch.zeros(3, 2), torch.ones(3, 2), patch=(0.25, 0.5, 0.5))
     labels = torch.eye(3)
@@ -118,6 +128,7 @@ def test_muon_takes_the_steps_that_pytorchs_does():
 def test_untying_changes_no_answer():
     plan = Plan.of(Choices())
     network, crops = fresh_network(plan.architecture, 3, plan.recipe.start).eval(), torch.randn(2, 3, 224, 224)
+    tie_positions(network)
     tied = network(crops)
     untie(network)
     torch.testing.assert_close(network(crops), tied)

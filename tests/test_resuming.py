@@ -11,7 +11,7 @@ from alexserve.export.jobs import train_and_export
 from alexserve.model.checkpoint import load_checkpoint
 from alexserve.training.plan import Choices
 from tests.class_folders import HASTY, TINTS, recipe_file, tinted, write_classes
-from tests.processes import ALEXSERVE, eventually, run
+from tests.processes import ALEXSERVE, ROOT, eventually, run
 
 EPOCHS = 25
 
@@ -56,6 +56,14 @@ def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(data, recipe, un
 
     train_and_export(data, unfinished, Choices(), resume=True)
     assert "already finished" in caplog.text
+    with pytest.raises(AlexserveError, match="other options"):
+        train_and_export(data, unfinished, Choices(epochs=3), resume=True)
+    relabelled = shutil.copytree(data, tmp_path / "relabelled")
+    (relabelled / "sky").rename(relabelled / "was-sky")
+    (relabelled / "turf").rename(relabelled / "sky")
+    (relabelled / "was-sky").rename(relabelled / "turf")
+    with pytest.raises(AlexserveError, match="not the ones"):
+        train_and_export(relabelled, unfinished, Choices(), resume=True)
 
 
 def test_a_kill_during_the_export_can_be_resumed_with_the_same_options(data, recipe, unfinished):
@@ -84,6 +92,13 @@ def test_an_unfinished_run_is_never_changed_into_another(choices, resume, cause,
 def test_other_pictures_are_refused(unfinished, tmp_path):
     with pytest.raises(AlexserveError, match="not the ones"):
         train_and_export(write_classes(tmp_path / "more", 9), unfinished, Choices(), resume=True)
+
+
+def test_three_processes_resume_to_the_same_weights(data, recipe):
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    done = run(data, recipe, command=[*torchrun, "--nproc-per-node=3", "-m", "tests.resume_in_processes"], cwd=ROOT)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("the same weights") == 3
 
 
 def test_two_processes_train_one_model_on_all_the_pictures(data, recipe, tmp_path):

@@ -14,11 +14,12 @@ from alexserve.model.checkpoint import load_checkpoint
 from alexserve.model.folders import find_pictures, split_for_training
 from alexserve.model.network import normalise
 from alexserve.training.data import prepare
+from alexserve.training.distillation import teacher_maps
 from alexserve.training.loop import Trainer
 from alexserve.training.plan import Choices, Plan
 from alexserve.training.team import Team
 from tests.class_folders import HASTY, TINTS, TINY, recipe_file, tinted, write_classes
-from tests.pictures import photo
+from tests.pictures import photo, scene
 from tests.processes import error_line, run
 
 ALONE = Team(torch.device("cpu"))
@@ -117,6 +118,15 @@ def test_a_teacher_moves_the_convolutions_towards_its_maps(tmp_path):
     for _ in range(trainer.epochs):
         trainer.train_epoch()
     assert distances[0] > 0.9 > 0.7 > np.mean(distances[-5:])
+
+
+@pytest.mark.parametrize("family", ["beit_base_patch16_224", "vit_relpos_small_patch16_224", "cait_xxs24_224"])
+def test_a_teacher_with_a_fixed_input_size_works(family, tmp_path):
+    sizes = {"embed_dim": 12, "num_heads": 2, "depth": 1}
+    timm.models.save_for_hf(timm.create_model(family, **sizes), tmp_path, model_args=sizes, safe_serialization=True)
+    maps = teacher_maps(f"local-dir:{tmp_path}", np.array([scene(0), scene(1)]), ALONE, None)
+    assert maps.shape == (2, 14, 14, 12)
+    assert maps.std() > 0
 
 
 def test_a_run_that_diverges_says_so(tmp_path):

@@ -6,7 +6,7 @@ from typing import Final
 
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag
+from torch.nn.functional import embedding_bag, interpolate
 
 from alexserve.model.geometry import CROP_SIZE, PICTURE_SIZE
 from alexserve.model.manifest import Preprocessing
@@ -28,6 +28,8 @@ class Views:
     """A mirrored view has a negative width."""
     patch: tuple[float, float, float] = (0, 0, 0)
     """CutMix: the top, left and side of a square that each view takes from the one before."""
+    shrunk: bool = False
+    """ResizeMix: that square holds all of the view before, scaled down."""
 
     def of(self, maps: Tensor, size: int, gain: Tensor | None = None, lift: Tensor | None = None) -> Tensor:
         """[N, S, S, channels] -> [N, channels, size, size], channels last, times `gain` plus `lift` [N, channels].
@@ -48,7 +50,11 @@ class Views:
         views = views.transpose(2, 3).contiguous()
         top, left, patch_side = self.patch
         patch = views[:, *(slice(round(edge * size), round((edge + patch_side) * size)) for edge in (top, left))]
-        patch.copy_(patch.roll(1, 0))
+        source = patch
+        if self.shrunk and patch.numel():
+            whole = views.permute(0, 3, 1, 2).float()  # a CPU cannot antialias bfloat16
+            source = interpolate(whole, patch.shape[1:3], mode="bilinear", antialias=True).permute(0, 2, 3, 1)
+        patch.copy_(source.roll(1, 0))
         return views.permute(0, 3, 1, 2)
 
     def mixed(self, targets: Tensor) -> Tensor:
@@ -78,7 +84,9 @@ class Augmenter:
             mirrored = self._uniform(count) < 0.5
             starts[:, 1] += mirrored * lengths[:, 1]
             lengths[:, 1] *= 1 - 2 * mirrored.float()
-        views = Views(starts, lengths, _patch() if torch.rand(()) < recipe.cutmix else (0, 0, 0))
+        draw = float(torch.rand(()))
+        patch = _patch() if draw < recipe.cutmix + recipe.resizemix else (0, 0, 0)
+        views = Views(starts, lengths, patch, shrunk=draw >= recipe.cutmix)
         contrast, brightness = recipe.lighting * (2 * self._uniform(2, count, 1) - 1)
         tint = recipe.pca_colour * torch.randn(count, 3, device=self._device) @ self._components
         gain, lift = (1 + contrast) / self._std, (64 * brightness + tint - self._mean) / self._std

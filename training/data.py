@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from alexserve.model.dataset import Dataset, decode_examples, fingerprint
+from alexserve.model.dataset import OTHER, Dataset, decode_examples, fingerprint
 from alexserve.model.errors import UnusableData
 from alexserve.model.folders import Example
 from alexserve.model.labels import match_folders
@@ -41,7 +41,10 @@ class Colours:
 class TrainingData:
     labels: tuple[str, ...]
     share: Dataset
-    """This process's part of the training pictures. The fields below are about all of them."""
+    """This process's part of the training images, any `OTHER` ones last."""
+    labelled_rows: np.ndarray
+    other_rows: np.ndarray
+    """Both are rows of `share`. The fields below are about all processes' images."""
     held_out: Dataset
     class_counts: list[int]
     colours: Colours
@@ -54,41 +57,59 @@ class TrainingData:
         return sum(self.class_counts)
 
     def classes_of(self, dataset: Dataset) -> np.ndarray:
-        index_of = {label: index for index, label in enumerate(self.labels)}
+        """`OTHER` comes after the last class."""
+        index_of = {label: index for index, label in enumerate((*self.labels, OTHER))}
         return np.array([index_of[label] for label in dataset.labels])
 
 
-def prepare(training: Sequence[Example], held_out: Sequence[Example], team: Team, cache: Path | None) -> TrainingData:
-    """Each process decodes only its own share of the training pictures, into a file in `cache`."""
+def prepare(
+    training: Sequence[Example],
+    held_out: Sequence[Example],
+    team: Team,
+    cache: Path | None,
+    others: Sequence[Example] = (),
+) -> TrainingData:
+    """Each process decodes only its own share of the training images, into a file in `cache`."""
     _labels((each.label for each in training), (each.label for each in held_out))  # before the long wait, too
     if len(training) < team.size:
         raise UnusableData(f"{len(training)} training pictures are too few for {team.size} processes")
-    share = decode_examples(training[team.rank :: team.size], "training pictures", cache)
+    own_part = slice(team.rank, None, team.size)
+    share = decode_examples([*training[own_part], *others[own_part]], "training pictures", cache)
     unseen = decode_examples(held_out, "held-out pictures", cache)
 
-    moments, own = np.zeros((4, 4)), []
-    for picture, label in zip(share.pictures, share.labels, strict=True):
-        pixels = picture[::_PIXEL_STRIDE, ::_PIXEL_STRIDE].reshape(-1, 3) / 255
-        pixels = np.column_stack([pixels, np.ones(len(pixels))])
-        moments += pixels.T @ pixels
-        own.append((fingerprint(picture), label))
-    moments = np.sum(team.gather(moments), axis=0)
-    moments /= moments[3, 3]
-    mean = moments[3, :3]
-
+    own = [(fingerprint(picture), label) for picture, label in zip(share.pictures, share.labels, strict=True)]
     everyones = [pair for part in team.gather(own) for pair in part]
-    counts = Counter(label for _, label in everyones)
+    if others and not any(label == OTHER for _, label in everyones):
+        raise UnusableData("there are no readable images in --other")
+    counts = Counter(label for _, label in everyones if label != OTHER)
     spelling = _labels(counts, unseen.labels)
     labels = tuple(sorted(counts))
+    fingerprints = frozenset(mark for mark, label in everyones if label != OTHER)
+    in_a_class = fingerprints | set(map(fingerprint, unseen.pictures)) if others else fingerprints
+    labelled_rows = np.flatnonzero([label != OTHER for label in share.labels])
     return TrainingData(
         labels,
         share,
+        labelled_rows,
+        np.flatnonzero([mark not in in_a_class for mark, _ in own]),  # a copy of a labelled image is not "other"
         Dataset(unseen.pictures, [spelling[label] for label in unseen.labels]),
         [counts[label] for label in labels],
-        Colours(mean, moments[:3, :3] - np.outer(mean, mean)),
-        frozenset(mark for mark, _ in everyones),
+        _colours(share.pictures[: len(labelled_rows)], team),
+        fingerprints,
         hashlib.sha256(repr(sorted(everyones)).encode()).hexdigest(),
     )
+
+
+def _colours(pictures: np.ndarray, team: Team) -> Colours:
+    moments = np.zeros((4, 4))
+    for picture in pictures:
+        pixels = picture[::_PIXEL_STRIDE, ::_PIXEL_STRIDE].reshape(-1, 3) / 255
+        pixels = np.column_stack([pixels, np.ones(len(pixels))])
+        moments += pixels.T @ pixels
+    moments = np.sum(team.gather(moments), axis=0)
+    moments /= moments[3, 3]
+    mean = moments[3, :3]
+    return Colours(mean, moments[:3, :3] - np.outer(mean, mean))
 
 
 def _labels(training: Iterable[str], held_out: Iterable[str]) -> dict[str, str]:

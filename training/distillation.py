@@ -5,7 +5,7 @@ gives far more to learn from than one label does.
 """
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Final
 
@@ -29,14 +29,12 @@ _BATCH_SIZE: Final = 16
 
 def teacher_maps(name: str, pictures: np.ndarray, team: Team, cache: Path | None) -> np.ndarray:
     """float16 [pictures, side, side, width], less their mean, which tells the student nothing."""
-    import timm
-
     try:
-        teacher: Any = timm.create_model(name, pretrained=True, dynamic_img_size=True).to(team.device).eval()
+        teacher, size = _load_teacher(name)
     except Exception as error:  # the hub's, the network's and timm's own
-        raise UnusableModel(f"cannot load {name} as one of timm's vision transformers: {one_line(error)}") from error
+        raise UnusableModel(f"cannot use {name} as a teacher: {one_line(error)}") from error
+    teacher.to(team.device)
     preprocessing = Preprocessing(mean=teacher.pretrained_cfg["mean"], std=teacher.pretrained_cfg["std"])
-    size = [PICTURE_SIZE // patch * patch for patch in teacher.patch_embed.patch_size]
 
     @torch.no_grad()
     def look() -> Iterator[np.ndarray]:
@@ -45,7 +43,7 @@ def teacher_maps(name: str, pictures: np.ndarray, team: Team, cache: Path | None
             pixels = torch.from_numpy(pictures[start : start + _BATCH_SIZE]).to(team.device).permute(0, 3, 1, 2)
             pixels = nn.functional.interpolate(normalise(pixels, preprocessing), size, mode="bilinear")
             with team.mixed_precision():
-                [maps] = teacher.forward_intermediates(pixels, 1, norm=True, intermediates_only=True)
+                maps = _last_map(teacher, pixels)
             yield from maps.permute(0, 2, 3, 1).half().cpu().numpy()
 
     log.info("Asking %s about each picture", name)
@@ -55,12 +53,41 @@ def teacher_maps(name: str, pictures: np.ndarray, team: Team, cache: Path | None
     return maps
 
 
+def _load_teacher(name: str) -> tuple[Any, Sequence[int]]:
+    """The model, and the size to show it images at: nearly their own if it can take that, or else its usual one."""
+    import timm
+
+    teacher: Any
+    try:
+        teacher = timm.create_model(name, pretrained=True, dynamic_img_size=True).eval()
+        size = [PICTURE_SIZE // patch * patch for patch in teacher.patch_embed.patch_size]
+        _last_map(teacher, torch.zeros(1, 3, *size))
+    except (AssertionError, AttributeError, RuntimeError, TypeError):  # each family refuses in its own way
+        teacher = timm.create_model(name, pretrained=True).eval()
+        size = teacher.pretrained_cfg["input_size"][1:]
+        _last_map(teacher, torch.zeros(1, 3, *size))
+    return teacher, size
+
+
+@torch.no_grad()
+def _last_map(teacher: Any, pixels: Tensor) -> Tensor:
+    """[N, width, side, side]"""
+    maps: list[Tensor] = teacher.forward_intermediates(pixels, indices=1, norm=True, intermediates_only=True)
+    return maps[-1]
+
+
 class Imitation(nn.Module):
     """A layer that turns the student's map into the teacher's. It is dropped after training."""
 
     def __init__(self, student_width: int, teacher_width: int) -> None:
         super().__init__()
         self.translate = nn.Sequential(nn.ReLU(), nn.Conv2d(student_width, teacher_width, 1))
+
+    @torch.no_grad()
+    def start_small(self) -> None:
+        """For fine-tuning. The loss ignores scale, so small weights settle during the warm-up, even at a low rate."""
+        for parameter in self.parameters():
+            parameter.mul_(0.01)
 
     def forward(self, student: Tensor, teacher: Tensor, views: Views) -> Tensor:
         """The mean cosine distance."""

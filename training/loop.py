@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 import torch
@@ -22,8 +22,10 @@ from alexserve.training.distillation import Imitation, teacher_maps
 from alexserve.training.history import Epoch
 from alexserve.training.optimisers import make_optimisers, rate_at
 from alexserve.training.plan import Plan
-from alexserve.training.starting import adapted_network, fresh_network, preprocessing_for
+from alexserve.training.starting import adapted_network, fresh_network, preprocessing_for, tie_positions
 from alexserve.training.team import Team
+
+_OTHER_IMAGES_PER_LABELLED: Final = 0.5
 
 
 class _Learner(nn.Module):
@@ -41,6 +43,12 @@ class _Learner(nn.Module):
         return logits.float(), self.imitation(last_map, teacher, views) if self.imitation else 0
 
 
+def _targets(classes: Tensor, class_count: int) -> Tensor:
+    """One-hot rows, and even odds for the images that are in no class (outlier exposure)."""
+    hot = one_hot(classes, class_count + 1).float()
+    return hot[:, :-1] + hot[:, -1:] / class_count
+
+
 class Trainer:
     """Each epoch's randomness comes from the seed and its number alone, so a run can be taken up between any two."""
 
@@ -51,7 +59,7 @@ class Trainer:
         self._data, self._recipe, self._seed, self._team = data, recipe, seed, team
         self.epochs = recipe.optimisation.epochs_for(data.size)
         self.steps_an_epoch = recipe.optimisation.steps_an_epoch(data.size)
-        if min(team.gather(len(data.share.labels))) < self.steps_an_epoch:
+        if min(team.gather(len(data.labelled_rows))) < self.steps_an_epoch:
             raise UnusableData(f"a batch must have a picture for each of the {team.size} processes: raise batch_size")
         self.history: list[Epoch] = []
         self._arrays = [data.share.pictures, data.classes_of(data.share)]
@@ -63,8 +71,12 @@ class Trainer:
             self.network = adapted_network(origin, architecture, data.labels)
         else:
             self.network = fresh_network(architecture, len(data.labels), recipe.start)
+        if recipe.start.tie_positions:
+            tie_positions(self.network)
         self.preprocessing = plan.preprocessing or preprocessing_for(recipe.start, data.colours)
         imitation = Imitation(architecture.stages[-1].width, self._arrays[2].shape[-1]) if recipe.distillation else None
+        if imitation and origin:
+            imitation.start_small()
         self._learner = _Learner(self.network, imitation).to(team.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._forward = nn.parallel.DistributedDataParallel(self._learner) if team.size > 1 else self._learner
         last_layer = self.network.weighted_layers()[-1]
@@ -73,13 +85,14 @@ class Trainer:
         counts = torch.tensor(data.class_counts, dtype=torch.float32, device=team.device)
         weights = counts**-recipe.optimisation.class_balance
         self._class_weights = weights * counts.sum() / (weights * counts).sum()
+        if team.size > 1:
+            self._settle_gradient_buckets()
 
     def train_epoch(self, after_each_step: Callable[[], object] = lambda: None) -> Epoch:
         start, done, team = time.perf_counter(), len(self.history), self._team
         generator = np.random.default_rng([self._seed, done, team.rank])
         torch.manual_seed(generator.integers(2**63))
-        # Even parts, so that batch norm never sees a last batch of one or two.
-        picks = np.array_split(generator.permutation(len(self._data.share.labels)), self.steps_an_epoch)
+        picks = self._epoch_batches(generator)
         self._learner.train()
         totals = torch.zeros(2, device=team.device)
         for step, batch in enumerate(batches(self._arrays, picks, team.device)):
@@ -122,11 +135,33 @@ class Trainer:
             optimiser.load_state_dict(its_state)
         self.history = [Epoch(*epoch) for epoch in state["history"]]
 
+    def _epoch_batches(self, generator: np.random.Generator) -> list[np.ndarray]:
+        labelled, others = self._data.labelled_rows, self._data.other_rows
+        # Even parts, so that batch norm never sees a last batch of one or two.
+        picks = np.array_split(generator.permutation(labelled), self.steps_an_epoch)
+        if not len(others):
+            return picks
+        drawn = np.resize(generator.permutation(others), math.ceil(_OTHER_IMAGES_PER_LABELLED * len(labelled)))
+        extras = np.array_split(drawn, self.steps_an_epoch)
+        return [generator.permutation(np.concatenate(rows)) for rows in zip(picks, extras, strict=True)]
+
+    def _settle_gradient_buckets(self) -> None:
+        """DDP regroups the gradients after its first backward pass, which changes the rounding of their sums.
+
+        Getting that over with now makes a resumed run's first step the same as an unbroken run's.
+        """
+        self._learner.eval()
+        [[pictures, _, *teacher]] = batches(self._arrays, [self._data.labelled_rows[:1]], self._team.device)
+        with self._team.mixed_precision():
+            logits, distance = self._forward(*self._augment(pictures), *teacher)
+        (logits.sum() + distance).backward()
+        self._learner.zero_grad()
+
     def _step(self, rate: float, pictures: Tensor, classes: Tensor, teacher: Tensor | None = None) -> Tensor:
-        """The batch's summed loss, and how many it got right."""
+        """The summed loss of the batch's labelled images, and how many it got right."""
         recipe = self._recipe
         crops, views = self._augment(pictures)
-        targets = views.mixed(one_hot(classes, len(self._data.labels)).float())
+        targets = views.mixed(_targets(classes, len(self._data.labels)))
         with self._team.mixed_precision():
             logits, distance = self._forward(crops, views, teacher)
         losses = cross_entropy(logits, targets, reduction="none", label_smoothing=recipe.optimisation.label_smoothing)
@@ -139,7 +174,8 @@ class Trainer:
                 group["lr"] = rate
             optimiser.step()
             optimiser.zero_grad()
-        return torch.stack([losses.detach().sum(), (logits.argmax(1) == classes).sum()])
+        labelled = classes < len(self._data.labels)
+        return torch.stack([(losses.detach() * labelled).sum(), (logits.argmax(1) == classes).sum()])
 
     def _judge(self) -> tuple[float, float]:
         """The held-out loss and top-1. Each process takes a share."""

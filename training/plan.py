@@ -44,8 +44,10 @@ class Plan(Record):
         recipe = Recipe.built_in(FINE_TUNING)
         plan = cls(architecture=architecture, recipe=recipe, preprocessing=origin.preprocessing)._with(choices)
         same_layers = plan.architecture.model_copy(update={"dropout": architecture.dropout}) == architecture
-        if not same_layers or plan.recipe.start != Start():
-            raise InvalidRequest("with --init, the weights settle [start], and all of [network] but dropout")
+        if not same_layers or plan.recipe.start != Start(tie_positions=plan.recipe.start.tie_positions):
+            raise InvalidRequest(
+                "with --init, the weights settle [start] and [network], except tie_positions and dropout"
+            )
         return plan
 
     def require_agreement(self, choices: Choices) -> None:

@@ -14,7 +14,8 @@ from alexserve.model.storage import replace_files
 from alexserve.training.plan import Plan
 
 PROGRESS_FILE: Final = "progress.pt"
-FORMAT_VERSION: Final = 1
+FORMAT_VERSION: Final = 2
+"""Version 1 lacks the recipe's `resizemix`."""
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any, Final, Literal, Self
 
-from pydantic import ConfigDict, Field, PositiveInt, ValidationError
+from pydantic import ConfigDict, Field, PositiveInt, ValidationError, model_validator
 
 from alexserve.model.architecture import Activation, Architecture, Record
 from alexserve.model.errors import InvalidRequest, first_fault
@@ -83,6 +83,13 @@ class Augmentation(_Table):
     pca_colour: float = Field(0, ge=0)
     lighting: float = Field(0, ge=0, lt=1)
     cutmix: float = Field(0, ge=0, le=1)
+    resizemix: float = Field(0, ge=0, le=1)
+
+    @model_validator(mode="after")
+    def _shares_fit(self) -> Self:
+        if self.cutmix + self.resizemix > 1:
+            raise ValueError("cutmix and resizemix are shares of the batches, so together they must not exceed 1")
+        return self
 
 
 class Distillation(_Table):

@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -14,10 +15,10 @@ from pydantic import JsonValue
 from tqdm import tqdm
 
 from alexserve.model.checkpoint import CHECKPOINT_FILE, Checkpoint, save_checkpoint
-from alexserve.model.dataset import Dataset
+from alexserve.model.dataset import Dataset, find_others
 from alexserve.model.errors import InvalidRequest, UnusableData
 from alexserve.model.folders import split_for_training
-from alexserve.model.manifest import MANIFEST_FILE, ONNX_FILE, is_model_folder
+from alexserve.model.manifest import MANIFEST_FILE, ONNX_FILE, is_model_folder, read_manifest
 from alexserve.model.storage import STAGING_PREFIX, replace_files, require_room
 from alexserve.training.data import TrainingData, prepare
 from alexserve.training.history import CURVES_FILE, METRICS_FILE, history_files
@@ -58,16 +59,39 @@ class Run:
                 (self._folder / PROGRESS_FILE).unlink(missing_ok=True)
         finally:
             if self._team.leads:
-                (self._folder / _LOCK_FILE).unlink(missing_ok=True)
+                # POSIX must unlink a lock while holding it. Windows cannot, and there `release` removes it.
+                if sys.platform != "win32":
+                    (self._folder / _LOCK_FILE).unlink(missing_ok=True)
                 lock.release()
                 with suppress(OSError):
                     self._folder.rmdir()  # if the run failed before it wrote anything
 
-    def is_finished(self) -> bool:
-        return self._team.from_leader(lambda: is_model_folder(self._folder))
+    def is_finished(self, pictures: Path, other: Path | None, choices: Choices) -> bool:
+        """Raises if the folder holds a model that these options and images did not make."""
+        manifest = self._team.from_leader(
+            lambda: read_manifest(self._folder) if is_model_folder(self._folder) else None
+        )
+        if manifest is None:
+            return False
+        recorded = manifest.provenance
+        if "recipe" not in recorded:
+            raise InvalidRequest(f"{self._folder} holds a model, but no run to resume: choose another --out")
+        plan = Plan.model_validate({**recorded, "architecture": manifest.architecture})
+        plan.require_agreement(choices)
+        data = self._read(pictures, other, plan.seed)
+        # Manifests before format 3 have no digest.
+        same_images = recorded.get("data_digest", data.digest) == data.digest
+        if not same_images or (manifest.labels, recorded["training_pictures"]) != (data.labels, data.size):
+            raise _changed_data(pictures)
+        return True
 
     def train(
-        self, pictures: Path, choices: Choices, resume: bool, load_weights: Callable[[str], Checkpoint]
+        self,
+        pictures: Path,
+        other: Path | None,
+        choices: Choices,
+        resume: bool,
+        load_weights: Callable[[str], Checkpoint],
     ) -> tuple[Checkpoint, Dataset]:
         """The checkpoint, which is also saved, and the held-out pictures."""
         team, origin = self._team, None
@@ -77,10 +101,9 @@ class Run:
         else:
             origin = team.from_leader(lambda: load_weights(choices.init) if choices.init else None)
             plan = Plan.of(choices, origin)
-        # The decoded pictures go beside the output, as the system's temporary folder is often in memory.
-        data = prepare(*split_for_training(pictures, plan.seed), team, self._folder)
+        data = self._read(pictures, other, plan.seed)
         if progress and progress.data_digest != data.digest:
-            raise UnusableData(f"the training pictures in {pictures} are not the ones that this run started with")
+            raise _changed_data(pictures)
         earlier = progress or origin
         trained_on = data.fingerprints | (earlier.trained_on if earlier else frozenset())
         trainer = Trainer(plan, data, team, origin, self._folder)
@@ -104,6 +127,11 @@ class Run:
             replace_files(self._folder, history_files(trainer.history))
             save_checkpoint(checkpoint, self._folder)
         return checkpoint, data.held_out
+
+    def _read(self, pictures: Path, other: Path | None, seed: int) -> TrainingData:
+        training, held_out = split_for_training(pictures, seed)
+        # The decoded images go beside the output, as the system's temporary folder is often in memory.
+        return prepare(training, held_out, self._team, self._folder, find_others(other, [*training, *held_out]))
 
     def _progress_so_far(self, resume: bool) -> Progress | None:
         if not (self._folder / PROGRESS_FILE).exists() or is_model_folder(self._folder):
@@ -149,6 +177,12 @@ class Run:
             shutil.rmtree(staging)
 
 
+def _changed_data(folder: Path) -> UnusableData:
+    return UnusableData(
+        f"the training pictures in {folder}, or in --other, are not the ones that this run started with"
+    )
+
+
 def _provenance(plan: Plan, trainer: Trainer, data: TrainingData) -> dict[str, JsonValue]:
     return {
         "source": "alexserve train",
@@ -157,5 +191,6 @@ def _provenance(plan: Plan, trainer: Trainer, data: TrainingData) -> dict[str, J
         "seed": plan.seed,
         "training_pictures": data.size,
         "held_out_pictures": len(data.held_out.labels),
+        "data_digest": data.digest,
         "recipe": plan.recipe.model_dump(mode="json", exclude_none=True),
     }

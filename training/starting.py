@@ -33,8 +33,6 @@ def fresh_network(architecture: Architecture, classes: int, start: Start) -> Ale
         _start_as_the_paper_did(network)
     elif start.weights == "he":
         _start_as_he_did(network)
-    if start.tie_positions:
-        parametrize.register_parametrization(_fc6(network), "weight", _SameAtEveryPosition())
     return network
 
 
@@ -46,6 +44,10 @@ def adapted_network(origin: Checkpoint, architecture: Architecture, labels: tupl
         state |= {f"classifier.6.{name}": 0 * values for name, values in last.state_dict().items()}
     network.load_state_dict(state)
     return network
+
+
+def tie_positions(network: AlexNet) -> None:
+    parametrize.register_parametrization(_fc6(network), "weight", _SameAtEveryPosition())
 
 
 def untie(network: AlexNet) -> None:

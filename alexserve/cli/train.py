@@ -10,18 +10,22 @@ from alexserve.model.options import Preset
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _out_option = click.option("--out", type=click.Path(path_type=Path), required=True, help="The model folder to write.")
+_other_option = click.option(
+    "--other", type=FOLDER, help="Unlabelled images of things outside the classes, to learn what is unfamiliar."
+)
 
 
 @click.command()
 @click.argument("data", type=FOLDER)
 @_out_option
+@_other_option
 @click.option("--arch", type=click.Choice(get_args(Preset)), help="[default: compact, or that of --init]")
-@click.option("--init", metavar="imagenet|FILE", help="Fine-tune these weights: a state dict, or a training folder.")
+@click.option("--init", metavar="MODEL|FILE", help="Fine-tune these weights: a model, or a state dict.")
 @click.option("--recipe", type=_FILE, help="A TOML file of changes to the default recipe.")
 @click.option("--epochs", type=click.IntRange(1), help="[default: the recipe's]")
 @click.option("--seed", type=click.IntRange(0, 2**63 - 1), help="[default: 0]")
 @click.option("--resume", is_flag=True, help="Go on with the unfinished run in --out.")
-def train(data: Path, out: Path, resume: bool, **choices: Any) -> None:
+def train(data: Path, out: Path, other: Path | None, resume: bool, **choices: Any) -> None:
     """Train or fine-tune a model, and export it.
 
     DATA has one folder for each class, or `train/` and `val/` that each do.
@@ -32,22 +36,23 @@ def train(data: Path, out: Path, resume: bool, **choices: Any) -> None:
     from alexserve.export.jobs import train_and_export
     from alexserve.training.plan import Choices
 
-    train_and_export(data, out, Choices(**choices), resume)
+    train_and_export(data, out, Choices(**choices), resume, other)
 
 
 @click.command()
 @click.argument("source")
 @_out_option
 @click.option("--data", type=FOLDER, help="Held-out pictures, one folder for each class, to calibrate on.")
+@_other_option
 @click.option("--labels", type=_FILE, help="A state dict's labels, one to a line.")
-def export(source: str, out: Path, data: Path | None, labels: Path | None) -> None:
+def export(source: str, out: Path, data: Path | None, other: Path | None, labels: Path | None) -> None:
     """Turn weights into a model folder, checked against PyTorch.
 
-    SOURCE is `imagenet`, a training folder, or a state dict in torchvision's AlexNet layout.
+    SOURCE is a MODEL to calibrate again, a training folder, or a state dict in torchvision's AlexNet layout.
     """
     from alexserve.catalog import require_train_extra
 
     require_train_extra("Exporting")
     from alexserve.export.jobs import export_source
 
-    export_source(source, out, data, labels)
+    export_source(source, out, data, labels, other)
