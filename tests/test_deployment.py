@@ -31,7 +31,7 @@ def test_a_proxy_may_strip_the_prefix_or_keep_it(proxied, kept):
     assert f"{reply.headers['x-request-id']} POST '/v1/v1/predict' 200" in proxied.log
     assert proxied.http.get(f"{kept}/openapi.json").json()["servers"] == [{"url": PREFIX}]
     assert proxied.http.get(f"{kept}/v1/models/?a=%20").headers["location"] == "/v1/v1/models?a=%20"
-    for page in ("/",):
+    for page in ("/", "/docs"):
         assert proxied.http.get(kept + page).headers["content-type"].startswith("text/html")
     for headers in ({}, {"cookie": "a" * 70_000}):
         assert set(proxied.http.get(f"{kept}/v2/models/nothing", headers=headers).json()) == {"error"}
