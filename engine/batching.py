@@ -157,7 +157,7 @@ class Batcher(Generic[Item, Prepared, Answer]):
     def _prepare_item(self, request: _Request[Answer], numbered: tuple[int, Item]) -> None:
         position, item = numbered
         try:
-            prepared: Prepared | Finished[Answer | Exception] = self._prepare(item)
+            prepared: Prepared | Finished[Answer] | Finished[Exception] = self._prepare(item)
         except BaseException as error:
             prepared = Finished(_as_outcome(error))
         with self._changed:

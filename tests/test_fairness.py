@@ -7,7 +7,6 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
-import httpx
 import pytest
 from PIL import Image
 
@@ -17,7 +16,7 @@ from alexserve.engine.batching import Batcher
 from alexserve.engine.core import Engine, NamedImage
 from alexserve.engine.questions import Explain, Predict, Uncertainty
 from tests.pictures import encoded, photo, png_claiming
-from tests.processes import eventually, serving
+from tests.processes import ROOT, eventually, serving
 
 PHOTO = NamedImage(None, photo())
 DOT = encoded(Image.new("L", (1, 1)))
@@ -101,16 +100,6 @@ def test_a_preview_of_a_huge_image_delays_no_small_request_and_can_be_cancelled(
     assert engine.queue_depth == 0
 
 
-def test_stuck_workers_are_not_working(engine, held, monkeypatch):
-    stuck = engine.submit(Predict(engine.model(), 1), [NamedImage(None, DOT)])
-    assert engine.is_working()
-    monkeypatch.setattr(lanes, "_STUCK_SECONDS", 0)
-    eventually(lambda: not engine.is_working())
-    held.released.set()
-    stuck.result(30)
-    assert engine.is_working()
-
-
 def test_closing_drops_waiting_work(engine, held):
     work = engine.submit(Predict(engine.model(), 1), [NamedImage(None, DOT)] * 100)
     work.add_done_callback(lambda _: held.released.set())
@@ -154,12 +143,40 @@ with classifier:
     assert output in ("CancelledError\n", "RuntimeError\n")
 
 
-def test_on_a_server_with_one_thread_small_requests_overtake_a_heavy_image(small_model):
-    with serving(small_model, "--threads=1", "--max-samples=20000") as server, ThreadPoolExecutor(1) as pool:
-        alone = server.predict(PHOTO.source).json()["results"]
-        url, options = f"{server.url}/v1/uncertainty", {"samples": 20_000, "crops": 10}
-        heavy = pool.submit(httpx.post, url, content=DOT, params=options, timeout=120, trust_env=False)
-        eventually(lambda: server.metric("alexserve_stage_seconds_count", stage="convolutions") == 2)
+@pytest.fixture(scope="module")
+def faults(tmp_path_factory):
+    return tmp_path_factory.mktemp("faults")
+
+
+@pytest.fixture(scope="module")
+def server(small_model, faults):
+    """With one thread, and little patience for stuck work."""
+    script = "import alexserve.engine.lanes as lanes; lanes._STUCK_SECONDS = 0; import tests.faulty_server"
+    options = [small_model, "--threads=1", "--max-samples=20000"]
+    command, env = [sys.executable, "-c", script, "serve"], {"FAULTS": str(faults)}
+    with serving(*options, command=command, env=env, cwd=ROOT) as running:
+        yield running
+
+
+def test_on_a_server_small_requests_overtake_a_heavy_image(server):
+    alone = server.predict(PHOTO.source).json()["results"]
+    before = server.metric("alexserve_stage_seconds_count", stage="convolutions")
+    with ThreadPoolExecutor(1) as pool:
+        heavy = pool.submit(server.http.post, "/v1/uncertainty?samples=20000&crops=10", content=DOT)
+        eventually(lambda: server.metric("alexserve_stage_seconds_count", stage="convolutions") > before)
         assert [server.predict(PHOTO.source).json()["results"] for _ in range(3)] == [alone] * 3
         assert not heavy.done()
         assert heavy.result().status_code == 200
+
+
+def test_readyz_is_red_while_inference_is_stuck(server, faults):
+    (faults / "pause").touch()
+    with ThreadPoolExecutor(1) as pool:
+        stuck = pool.submit(server.predict, DOT, crops=1)
+        try:
+            eventually(lambda: server.http.get("/readyz").status_code == 503)
+        finally:
+            (faults / "pause").unlink()
+        assert stuck.result().status_code == 200
+    assert server.http.get("/readyz").status_code == 200
+    assert "stuck" in server.log
