@@ -34,17 +34,22 @@ def browser():
 
 @pytest.fixture(scope="module")
 def desktop(browser):
-    """Most visits share it, and so its cache."""
-    return browser.new_context(reduced_motion="reduce")
+    """Visits share a context where they can, as each new one opens a window and starts with an empty cache."""
+    return browser.new_context(reduced_motion="reduce", permissions=["camera", "clipboard-read", "clipboard-write"])
+
+
+@pytest.fixture(scope="module")
+def phone(browser):
+    return browser.new_context(**PHONE, reduced_motion="reduce", color_scheme="dark")
 
 
 @pytest.fixture
-def visit(browser, desktop, server):
+def visit(desktop, server):
     """Opens a page. Afterwards, no script may have failed, and nothing may have been asked of another host."""
     visits = []
 
-    def open_page(url=server.url, path="", before=None, **options):
-        demo = Demo(browser.new_page(**{"reduced_motion": "reduce", **options}) if options else desktop.new_page())
+    def open_page(url=server.url, path="", before=None, on=desktop):
+        demo = Demo(on.new_page())
         visits.append((demo, url))
         if before:
             before(demo.page)
@@ -293,8 +298,8 @@ def test_every_verdict_has_its_condition(visit):
     assert (headline, "not calibrated" in reason) == ("Torn. Closest of 9 classes: a or b", True)
 
 
-def test_the_verdict_is_on_a_phones_first_screen_and_on_the_thumbnail(visit):
-    demo = visit(**PHONE)
+def test_the_verdict_is_on_a_phones_first_screen_and_on_the_thumbnail(visit, phone):
+    demo = visit(on=phone)
     cases = [
         ((0.99, 0.01), False, "Closest of 5 flowers roses", "roses"),
         ((0.5, 0.48), False, "Closest of 5 flowers roses or tulips", "roses?"),
@@ -311,8 +316,8 @@ def test_the_verdict_is_on_a_phones_first_screen_and_on_the_thumbnail(visit):
     expect(demo[".tile .label"]).to_have_text([tag for *_, tag in cases])
 
 
-def test_on_a_phone_choosing_a_label_shows_its_heat_map(visit):
-    demo = visit(**PHONE)
+def test_on_a_phone_choosing_a_label_shows_its_heat_map(visit, phone):
+    demo = visit(on=phone)
     demo.upload(("a.jpg", photo()))
     last = demo[".bar"].nth(4)
     expect(last).not_to_be_in_viewport()
@@ -328,7 +333,7 @@ def test_on_a_phone_choosing_a_label_shows_its_heat_map(visit):
 
 
 def test_images_can_be_dropped_pasted_and_photographed(visit, server):
-    demo = visit(permissions=["camera"])
+    demo = visit()
     expect(demo["#welcome"]).to_be_visible()
     demo.send("dragenter", "drop.jpg", b"")
     expect(demo["#drop-veil"]).to_be_visible()
@@ -378,9 +383,10 @@ def test_a_failed_detail_leaves_the_answer_and_can_be_retried(visit, server, rou
     expect(demo[".problem:visible"]).to_have_count(0)
 
 
-def test_it_recovers_from_a_hang_and_from_a_restart_with_another_model(visit, small_model):
+def test_it_recovers_from_a_hang_and_from_a_restart_with_another_model(visit, browser, small_model):
+    own_context = browser.new_context(**PHONE, reduced_motion="reduce")  # all its pages get the altered clock
     with serving(small_model) as first:
-        demo = visit(first.url, before=lambda page: page.clock.install(), **PHONE)
+        demo = visit(first.url, before=lambda page: page.clock.install(), on=own_context)
         expect(demo["#welcome"]).to_be_visible()
         first.process.send_signal(signal.SIGSTOP)
         try:
@@ -441,8 +447,9 @@ def test_the_api_link_keeps_the_images(visit, server):
     demo.expect_bars(result_for(server, photo()))
 
 
-def execute_json_example(docs):
-    """Tries /v1/predict in Swagger UI, and gives the server's reply."""
+def test_the_api_docs_need_no_other_host_and_their_example_works_under_a_path_prefix(visit, server):
+    base = f"{server.url}/vision/"
+    docs = visit(base, "docs", before=behind_prefix(base))
     operation = docs[".opblock"].filter(has=docs["[data-path='/v1/predict']"])
     operation.locator(".opblock-summary-control").click()
     operation.get_by_role("button", name="Try it out").click()
@@ -451,13 +458,7 @@ def execute_json_example(docs):
     with docs.page.expect_response("**/v1/predict*") as executed:
         operation.get_by_role("button", name="Execute").click()
     expect(operation.locator(".live-responses-table")).to_contain_text("predictions")
-    return executed.value
-
-
-def test_the_api_docs_need_no_other_host_and_their_example_works_under_a_path_prefix(visit, server):
-    base = f"{server.url}/vision/"
-    docs = visit(base, "docs", before=behind_prefix(base))
-    assert execute_json_example(docs).status == 200
+    assert executed.value.status == 200
     expect(docs[".request-url"]).to_contain_text(f"{base}v1/predict")
     expect(docs[".errors-wrapper"]).to_have_count(0)
 
@@ -488,7 +489,7 @@ def test_names_stay_text_and_what_is_turned_off_is_hidden(visit, locked_server):
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
 def test_the_curl_command_repeats_the_request_whatever_the_files_name(visit, locked_server, tmp_path):
-    demo = visit(locked_server.url, permissions=["clipboard-read", "clipboard-write"])
+    demo = visit(locked_server.url)
     unlock(demo)
     names = ["plain.jpg", "a,b;type=c.jpg", "it's $(echo x) `echo y` é.jpg", 'say "hi" \\.jpg', "-", " two\nlines"]
     for seed, name in enumerate(names):
@@ -539,8 +540,8 @@ def test_it_works_by_keyboard_alone(visit):
     expect(second).to_be_focused()
 
 
-def test_it_fits_a_phone_in_dark_mode(visit):
-    demo = visit(viewport={"width": 320, "height": 640}, is_mobile=True, has_touch=True, color_scheme="dark")
+def test_it_fits_a_phone_in_dark_mode(visit, phone):
+    demo = visit(before=lambda page: page.set_viewport_size({"width": 320, "height": 640}), on=phone)
     with demo.page.expect_file_chooser() as chooser:
         demo["#welcome .photograph"].tap()
     assert chooser.value.element.get_attribute("capture") == "environment"

@@ -1,6 +1,6 @@
 // Painting the server's coarse grid as a smooth glow.
 
-const SIZE = 288;
+const SIZE = 192;
 // Red, green, blue and opacity at even steps of heat. The legend in viewer.css has the same colours.
 const RAMP = [
   [60, 30, 200, 0],
