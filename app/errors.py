@@ -47,6 +47,7 @@ _STATUSES: Final[dict[type[AlexserveError], int]] = {
     NotReady: 503,
 }
 _HEADERS: Final = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+_LONGEST_DETAIL: Final = 1000
 
 
 def error_responses(shape: type[BaseModel]) -> dict[int | str, dict[str, Any]]:
@@ -63,7 +64,7 @@ def handle_errors(app: FastAPI) -> None:
 
 
 async def error_response(request: Request, error: Exception) -> Response:
-    headers = None
+    headers, root = None, request.scope.get("root_path", "")
     match error:
         case AlexserveError():
             status, problem = _STATUSES.get(type(error), 500), Problem.of(error)
@@ -72,10 +73,18 @@ async def error_response(request: Request, error: Exception) -> Response:
             status, problem = 400, Problem.of(InvalidRequest(f"{fault['loc'][-1]}: {fault['msg']}"))
         case HTTPException():
             status, headers = error.status_code, error.headers
-            problem = Problem(code=HTTPStatus(status).name.lower(), detail=f"{error.detail}: /docs lists the routes")
+            detail = f"{error.detail}: {root}/docs lists the routes"
+            problem = Problem(code=HTTPStatus(status).name.lower(), detail=detail)
         case _:
             status, problem = 500, Problem(code="internal_error", detail="the server's log has the cause")
-    request.state.error_code = problem.code
+    request.state.error_code, problem.detail = problem.code, abridged(problem.detail, _LONGEST_DETAIL)
     # The frames hold the upload, and often the error itself: a cycle that would outlive the request.
     traceback.clear_frames(error.__traceback__)
-    return json_response(in_shape_for(request.scope["path"], status, problem), status, headers or _HEADERS.get(status))
+    path = request.scope["path"]
+    shaped = in_shape_for(path.removeprefix(root) if path.startswith(f"{root}/") else path, status, problem)
+    return json_response(shaped, status, headers or _HEADERS.get(status))
+
+
+def abridged(text: str, most: int) -> str:
+    """Without its middle if it is long: that is where a message quotes the caller, between its cause and advice."""
+    return text if len(text) <= most else f"{text[: most // 2]}...{text[-most // 2 :]}"

@@ -1,15 +1,18 @@
 """The shapes of requests and replies."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from difflib import get_close_matches
 from enum import IntEnum
 from typing import Annotated, Final
 
-from fastapi import Response
+from fastapi import Request, Response
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic_core import to_json
 
+from alexserve.app.base64_files import Base64Text
 from alexserve.engine.results import ExplainedResult, Failure, Result, UncertainResult
 from alexserve.engine.runtime import Device
+from alexserve.model.errors import InvalidRequest
 from alexserve.model.options import COVERAGE, SAMPLES, TOP_K, CropCount, Precision
 
 _EMPTY_IS_NONE: Final = BeforeValidator(lambda value: None if value == "" else value)
@@ -41,20 +44,32 @@ class UncertaintyOptions(Options):
 
 
 class ExplainOptions(Options):
+    crops: Crops = Field(Crops.CENTRE, description="Makes no difference: a heat map is always of the centre crop.")
     label: str = Field("", description="The label to explain. By default, the likeliest.")
 
 
 OPTION_NAMES: Final = {name for kind in Options.__subclasses__() for name in kind.model_fields}
 
 
+def require_known_options(request: Request, known: Collection[str] = ()) -> None:
+    """FastAPI ignores a mistyped name and takes the last of two values, and either would answer another question."""
+    given: dict[str, str] = {}
+    for name, value in request.query_params.multi_items():
+        if name not in known:
+            nearest = get_close_matches(name[:100].lower(), known, 1, cutoff=0)
+            advice = f"the nearest is {nearest[0]!r}, of {', '.join(known)}" if nearest else "it takes none"
+            raise InvalidRequest(f"this route has no option {name!r}: {advice}")
+        if given.setdefault(name, value) != value:
+            raise InvalidRequest(f"the option {name!r} is given twice, as {given[name]!r} and {value!r}: give it once")
+
+
 class Base64Images(BaseModel):
     """Give one of the two. A data URL is fine."""
 
-    # Caching would keep short uploads alive.
-    model_config = ConfigDict(extra="forbid", cache_strings=False)
+    model_config = ConfigDict(extra="forbid")
 
-    image: str | None = None
-    images: list[str] | None = None
+    image: Base64Text | None = None
+    images: list[Base64Text] | None = None
 
 
 class Reply(BaseModel):

@@ -4,9 +4,10 @@ import asyncio
 from collections.abc import Sequence
 from typing import Any, Final, TypeVar
 
-from fastapi import Request
+from fastapi import Request, Response
+from pydantic_core import to_json
 
-from alexserve.app.admission import Admission, Place
+from alexserve.app.admission import Admission, CountedResponse, Place
 from alexserve.app.errors import CallerLeft, NotReady
 from alexserve.app.settings import Settings
 from alexserve.app.uploads import UploadReader, only_one
@@ -19,8 +20,8 @@ from alexserve.model.errors import AlexserveError
 
 T = TypeVar("T")
 
-# What a request costs beyond its upload. Without these, tiny pictures could fill memory, or queue without end.
-_BYTES_PER_PICTURE: Final = 64_000
+# What a request costs beyond its upload. Without these, tiny images could fill memory, or queue without end.
+_BYTES_PER_IMAGE: Final = 64_000
 _BYTES_PER_PREDICTION: Final = 600
 _BYTES_PER_PROBABILITY: Final = 60
 _BYTES_PER_PREVIEW: Final = 2_000_000
@@ -34,9 +35,9 @@ class Service:
         self.uploads = UploadReader(settings.max_images)
 
     async def answer(self, request: Request, question: Question[Answer]) -> list[Answer | Failure]:
-        """An entry for each picture. If every one is bad, the first one's error is raised instead."""
+        """An entry for each image. If every one is bad, the first one's error is raised instead."""
         with self.admission.place() as place:
-            images = await self.uploads.read(request.headers.get("content-type"), place.read(request))
+            images = await self.uploads.read(request, place)
             outcomes = await self._outcomes(request, place, question, images)
         answers = [result_or_failure(image.filename, outcome) for image, outcome in zip(images, outcomes, strict=True)]
         if isinstance(outcomes[0], Exception) and all(isinstance(answer, Failure) for answer in answers):
@@ -45,23 +46,26 @@ class Service:
 
     async def preview(self, request: Request) -> Preview:
         with self.admission.place() as place:
-            image = only_one(await self.uploads.read(request.headers.get("content-type"), place.read(request)))
+            image = only_one(await self.uploads.read(request, place))
             place.hold(_BYTES_PER_PREVIEW)
             return await _unless_caller_leaves(request, asyncio.wrap_future(self.engine.preview(image)))
 
     async def probabilities(
         self, request: Request, place: Place, question: Probabilities, images: Sequence[NamedImage]
     ) -> list[Floats]:
-        """A row for each picture. For protocols with no way to mark one picture as bad, so any error is raised."""
+        """A row for each image. For protocols with no way to mark one image as bad, so any error is raised."""
         place.hold(len(images) * len(question.model.manifest.labels) * _BYTES_PER_PROBABILITY)
         rows = []
         for position, outcome in enumerate(await self._outcomes(request, place, question, images)):
             if isinstance(outcome, AlexserveError) and len(images) > 1:
-                raise type(outcome)(f"the picture at index {position}: {outcome}")
+                raise type(outcome)(f"the image at index {position}: {outcome}")
             if isinstance(outcome, Exception):
                 raise outcome
             rows.append(outcome)
         return rows
+
+    def json_reply(self, content: object) -> Response:
+        return CountedResponse(self.admission, to_json(content))
 
     def require_ready(self) -> None:
         """It may run a model, so keep it off the event loop."""
@@ -72,7 +76,7 @@ class Service:
         self, request: Request, place: Place, question: Question[Answer], images: Sequence[NamedImage]
     ) -> list[Answer | Exception]:
         predictions = min(question.top_k, len(question.model.manifest.labels))
-        place.hold(len(images) * (_BYTES_PER_PICTURE + predictions * _BYTES_PER_PREDICTION))
+        place.hold(len(images) * (_BYTES_PER_IMAGE + predictions * _BYTES_PER_PREDICTION))
         return await _unless_caller_leaves(request, asyncio.wrap_future(self.engine.submit(question, images)))
 
 

@@ -1,107 +1,111 @@
-"""The pictures in a request body: a multipart form, JSON with base64, or a file's own bytes."""
+"""The images in a request body: a form, JSON with base64, or a file's own bytes."""
 
 import asyncio
-import base64
-import binascii
 import codecs
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from io import BytesIO
 from typing import Final, TypeVar
 
+from fastapi import Request
 from pydantic import BaseModel, ValidationError
-from python_multipart.exceptions import FormParserError
-from python_multipart.multipart import Field, File, FormParser, parse_options_header
+from python_multipart.multipart import parse_options_header
 
-from alexserve.app.schemas import OPTION_NAMES, Base64Images
+from alexserve.app.admission import Place, whole
+from alexserve.app.base64_files import from_base64
+from alexserve.app.compression import read_inflated
+from alexserve.app.errors import abridged
+from alexserve.app.forms import MOST_TEXT_FIELDS, has_url_encoded_file, read_parts, uploads_among, url_encoded_images
+from alexserve.app.schemas import Base64Images
 from alexserve.engine.core import NamedImage
-from alexserve.model.errors import InvalidRequest, TooLarge, UnreadableImage, first_fault
+from alexserve.model.errors import InvalidRequest, TooLarge, UnreadableImage
 from alexserve.model.formats import HEAD_SIZE, format_of, why_unopened
 
 T = TypeVar("T")
 Shape = TypeVar("Shape", bound=BaseModel)
 
-_MOST_TEXT_FIELDS: Final = 100
 _JSON_ADVICE: Final = 'Send {"image": BASE64} or {"images": [BASE64, ...]}, with options in the URL'
-_URL_SAFE_TO_STANDARD: Final = bytes.maketrans(b"-_", b"+/")
+_URL_ENCODED: Final = b"application/x-www-form-urlencoded"
+_LOOKALIKES: Final = {
+    b"{": "JSON: send it with Content-Type: application/json",
+    b"--": "a multipart form: let the client set Content-Type, which must give the boundary",
+    b"\x1f\x8b": "gzip: send it with Content-Encoding: gzip",
+}
 
 
 class UploadReader:
     def __init__(self, max_images: int) -> None:
         self._max_images = max_images
-        # Parsing JSON briefly triples its size and holds the GIL, so more threads would only cost memory.
-        self._json_thread = ThreadPoolExecutor(1, "alexserve-json")
+        self._most_fields = 2 * max_images + MOST_TEXT_FIELDS
+        # Parsing text briefly triples its size and holds the GIL, so more threads would only cost memory.
+        self._parsing_thread = ThreadPoolExecutor(1, "alexserve-parsing")
 
-    async def read(self, content_type: str | None, chunks: AsyncIterator[bytes]) -> list[NamedImage]:
-        media_type, parameters = parse_options_header(content_type)
-        if media_type == b"multipart/form-data":
-            return await self._read_form(parameters.get(b"boundary"), chunks)
-        if is_json(content_type):
-            return await self.parsed(self._images_in_json, chunks)
-        body = await _whole(chunks)
-        _refuse_common_slips(media_type, body[:HEAD_SIZE])
+    async def read(self, request: Request, place: Place) -> list[NamedImage]:
+        return await self.read_with(self._images_in_json, request, place)
+
+    async def read_with(self, parse_json: Callable[[bytes], T], request: Request, place: Place) -> list[NamedImage] | T:
+        """As `read`, for a protocol with JSON of its own."""
+        media_type, parameters = parse_options_header(request.headers.get("content-type"))
+        if media_type.startswith(b"multipart/"):
+            return await self._read_multipart(parameters.get(b"boundary"), request, place)
+        body = await whole(read_inflated(request, place))
+        # Many clients set one content type for all their requests, so an image's first bytes overrule it.
+        if not format_of(head := body[:HEAD_SIZE]):
+            if media_type.endswith((b"/json", b"+json")):
+                return await self._in_thread(lambda: parse_json(body))
+            if media_type == _URL_ENCODED and (images := await self._in_thread(lambda: self._images_in_form(body))):
+                return images
+            _refuse_lookalikes(head)
+        # Every image format has one of these bytes in its header, and `curl -d` removes them all.
+        if media_type == _URL_ENCODED and head and not set(head) & set(b"\0\r\n"):
+            raise UnreadableImage(f"{why_unopened(head)}. Note that `curl -d` damages files: use --data-binary @FILE")
         return [NamedImage(None, body)]
 
-    async def parsed(self, parse: Callable[[bytes], T], chunks: AsyncIterator[bytes]) -> T:
-        """What `parse` makes of the whole body, away from the event loop."""
-        return await asyncio.get_running_loop().run_in_executor(self._json_thread, parse, await _whole(chunks))
+    async def parsed(self, parse: Callable[[bytes], T], request: Request, place: Place) -> T:
+        """What `parse` makes of the whole body, whatever its content type."""
+        body = await whole(read_inflated(request, place))
+        return await self._in_thread(lambda: parse(body))
 
     def validated(self, shape: type[Shape], json: bytes, advice: str) -> Shape:
         # Millions of tiny values would take gigabytes to parse. Each needs a comma, and a data URL has one more.
-        if json.count(b",") > 2 * self._max_images + _MOST_TEXT_FIELDS:
-            raise TooLarge(f"the JSON has too many values: send up to {self._max_images} pictures, each as base64")
+        if json.count(b",") > self._most_fields:
+            raise TooLarge(f"the JSON has too many values: send up to {self._max_images} images, each as base64")
         try:
             return shape.model_validate_json(json.removeprefix(codecs.BOM_UTF8))
         except ValidationError as error:
-            raise InvalidRequest(f"{first_fault(error)}. {advice}") from None
+            complaint = _first_fault_abridged(error)
+        raise InvalidRequest(f"{complaint}. {advice}")  # out here, it keeps no hold on the error and its input
 
     def require_few_enough(self, count: int) -> None:
         if count > self._max_images:
-            raise TooLarge(f"the request is over the limit of {self._max_images} pictures")
+            raise TooLarge(f"the request is over the limit of {self._max_images} images")
 
-    async def _read_form(self, boundary: bytes | None, chunks: AsyncIterator[bytes]) -> list[NamedImage]:
-        images: list[NamedImage] = []
-        ended = asyncio.Event()
+    async def _in_thread(self, work: Callable[[], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._parsing_thread, work)
 
-        def add(filename: str | None, content: bytes) -> None:
-            images.append(NamedImage(filename, content))
-            self.require_few_enough(len(images))
+    async def _read_multipart(self, boundary: bytes | None, request: Request, place: Place) -> list[NamedImage]:
+        if not boundary:
+            raise InvalidRequest(
+                "Content-Type says multipart but gives no boundary: "
+                "let the client set it for a form, or use application/octet-stream for a file's own bytes"
+            )
+        uploads = uploads_among(await read_parts(boundary, read_inflated(request, place), self._most_fields))
+        self.require_few_enough(len(uploads))
 
-        def on_file(file: File) -> None:
-            with file.file_object as stored:
-                stored.seek(0)
-                content = stored.read()
-            # A browser sends an unused file input as a file with no name and no content.
-            if content or file.file_name:
-                add((file.file_name or b"").decode(errors="replace") or None, content)
+        def images() -> list[NamedImage]:
+            return [part.as_image() for part in uploads]
 
-        def on_field(field: Field) -> None:
-            name, content = (field.field_name or b"").decode(errors="replace"), field.value or b""
-            if name in OPTION_NAMES:
-                raise InvalidRequest(f"options go in the URL, not in the form: add ?{name}=...")
-            if b"\0" in content and format_of(content[:HEAD_SIZE]):  # a picture that was sent without a file name
-                add(None, content)
+        return await self._in_thread(images) if any(part.needs_decoding for part in uploads) else images()
 
-        config = {"MAX_MEMORY_FILE_SIZE": None, "MAX_FIELDS": self._max_images + _MOST_TEXT_FIELDS}
-        try:
-            parser = FormParser("multipart/form-data", on_field, on_file, ended.set, boundary, config=config)
-            async for chunk in chunks:
-                parser.write(chunk)
-            if not ended.is_set():
-                raise InvalidRequest("the multipart form is cut short: its closing boundary is missing")
-            if not images:
-                raise InvalidRequest("the form has no file: with curl, put @ before the name, as in -F file=@photo.jpg")
-            return images.copy()
-        except (FormParserError, binascii.Error) as error:
-            raise InvalidRequest(f"the multipart form is malformed: {error}") from None
-        finally:
-            images.clear()  # the parser's callbacks form a cycle, which would keep the uploads until a collection
+    def _images_in_form(self, body: bytes) -> list[NamedImage]:
+        images = url_encoded_images(body, self._most_fields) if has_url_encoded_file(body) else []
+        self.require_few_enough(len(images))
+        return images
 
     def _images_in_json(self, body: bytes) -> list[NamedImage]:
         parsed = self.validated(Base64Images, body, _JSON_ADVICE)
         if (parsed.image is None) == (not parsed.images):
             raise InvalidRequest(f"the JSON must have either one image or a list of them. {_JSON_ADVICE}")
-        texts = parsed.images or [parsed.image or ""]
+        texts = parsed.images or [parsed.image or b""]
         self.require_few_enough(len(texts))
         return [NamedImage(None, from_base64(text)) for text in texts]
 
@@ -112,32 +116,14 @@ def only_one(images: Sequence[NamedImage]) -> NamedImage:
     return images[0]
 
 
-def is_json(content_type: str | None) -> bool:
-    return parse_options_header(content_type)[0] == b"application/json"
+def _first_fault_abridged(error: ValidationError) -> str:
+    """An unknown key may be as long as the body, so it is cut before anything copies it."""
+    fault = error.errors(include_input=False)[0]
+    place = ".".join(abridged(str(step), 100) for step in fault["loc"])
+    return f"{place}: {fault['msg']}" if place else fault["msg"]
 
 
-def from_base64(text: str) -> bytes | UnreadableImage:
-    if text.startswith(("http://", "https://")):
-        return UnreadableImage("this is a URL, and the server downloads nothing: send the file itself as base64")
-    if text.startswith("data:"):
-        text = text.partition(",")[2]
-    try:
-        digits = text.encode().translate(_URL_SAFE_TO_STANDARD, delete=b" \t\r\n")
-        return base64.b64decode(digits + b"=" * (-len(digits) % 4), validate=True)
-    except binascii.Error as error:
-        return UnreadableImage(f"this is not base64: {error}")
-
-
-async def _whole(chunks: AsyncIterator[bytes]) -> bytes:
-    buffer = BytesIO()
-    async for chunk in chunks:
-        buffer.write(chunk)
-    return buffer.getvalue()
-
-
-def _refuse_common_slips(media_type: bytes, head: bytes) -> None:
-    if head.lstrip().startswith(b"{"):
-        raise UnreadableImage("this is not a picture but looks like JSON: send it with Content-Type: application/json")
-    # Every picture format has one of these bytes in its header, and `curl -d` removes them all.
-    if media_type == b"application/x-www-form-urlencoded" and head and not set(head) & set(b"\0\r\n"):
-        raise UnreadableImage(f"{why_unopened(head)}. Note that `curl -d` damages files: use --data-binary @FILE")
+def _refuse_lookalikes(head: bytes) -> None:
+    for start, kind in _LOOKALIKES.items():
+        if head.lstrip().startswith(start):
+            raise UnreadableImage(f"this is not an image but looks like {kind}")

@@ -91,7 +91,7 @@ def client(server):
 def test_triton_reads_health_and_metadata(client):
     assert client.is_server_live()
     assert client.is_server_ready()
-    assert client.get_server_metadata()["extensions"] == ["binary_tensor_data", "classification"]
+    assert client.get_server_metadata()["extensions"] == ["binary_tensor_data", "classification", "model_configuration"]
     asked = [("small", ""), ("small", "1"), ("small", "2"), ("absent", "")]
     assert [client.is_model_ready(*each) for each in asked] == [True, True, False, False]
     assert client.get_model_metadata("small", "1") == client.get_model_metadata("small")
@@ -139,7 +139,7 @@ def test_triton_version_id_and_crops(server, client, where):
 
 
 def test_triton_is_told_which_picture_is_bad(client):
-    with pytest.raises(InferenceServerException, match=r"\[400\] the picture at index 1: .*PDF"):
+    with pytest.raises(InferenceServerException, match=r"\[400\] the image at index 1: .*PDF"):
         client.infer("flowers", tensor(PHOTO, b"%PDF-1.7"))
 
 
@@ -221,9 +221,9 @@ def test_torchserves_own_examples(server, arguments, tmp_path):
         (INFER, {"json": message(data=["http://127.0.0.1/a.jpg"])}, 400, "downloads nothing"),
         (INFER, {"json": message() | {"outputs": [{"name": "logits"}]}}, 400, "'probabilities'"),
         (INFER, {"json": message() | {"parameters": {"crops": 3}}}, 400, "crops"),
-        (INFER, {"json": message(shape=[257], data=[""] * 257)}, 413, "256 pictures"),
+        (INFER, {"json": message(shape=[257], data=[""] * 257)}, 413, "256 images"),
         (INFER, {"json": message(data=[0] * 100_000)}, 413, "too many values"),
-        (INFER, with_binary(element(b"") * 257, count=257), 413, "256 pictures"),
+        (INFER, with_binary(element(b"") * 257, count=257), 413, "256 images"),
         (INFER, with_binary(element(png_claiming(20_000, 20_000))), 413, "210 megapixels"),
         (INFER, with_binary(element(PHOTO), size=7), 400, "binary_data_size is 7"),
         (INFER, with_binary(PHOTO), 400, "after its length"),

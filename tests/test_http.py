@@ -116,13 +116,13 @@ def test_a_slip_with_curl_is_told_what_to_type(server, arguments, advice, tmp_pa
 @pytest.mark.parametrize(
     ("request_parts", "status", "code", "cause"),
     [
-        ({"content": b"Dear reader,\n"}, 400, "unreadable_image", "not a picture"),
+        ({"content": b"Dear reader,\n"}, 400, "unreadable_image", "in a known format"),
         ({"content": b""}, 400, "unreadable_image", "empty"),
         ({"content": PHOTO[:2000]}, 400, "unreadable_image", "cut short"),
         ({"files": [("f", ("a.pdf", b"%PDF-1.7")), ("f", ("b", b"?"))]}, 400, "unreadable_image", "PDF"),
         ({"content": png_claiming(20_000, 20_000)}, 413, "too_large", "210 megapixels"),
-        ({"files": [("f", ("a", b"?"))] * 257}, 413, "too_large", "256 pictures"),
-        ({"json": {"images": [""] * 257}}, 413, "too_large", "256 pictures"),
+        ({"files": [("f", ("a", b"?"))] * 257}, 413, "too_large", "256 images"),
+        ({"json": {"images": [""] * 257}}, 413, "too_large", "256 images"),
         ({"json": {"images": [0] * 100_000}}, 413, "too_large", "too many values"),
         ({"content": b"{", "headers": JSON_TYPE}, 400, "invalid_request", "Invalid JSON"),
         ({"content": b"[" * 100_000, "headers": JSON_TYPE}, 400, "invalid_request", "Invalid JSON"),

@@ -6,13 +6,13 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, ConfigDict
 
 from alexserve.app.api_key import key_checks
+from alexserve.app.base64_files import Base64Text, from_base64
 from alexserve.app.errors import error_responses
 from alexserve.app.openapi import EXAMPLE_IMAGE, request_body
 from alexserve.app.protocols.common import LabelOptions, labels_of_one
 from alexserve.app.protocols.error_shapes import ErrorMessage
-from alexserve.app.schemas import TopK, json_response
+from alexserve.app.schemas import TopK
 from alexserve.app.service import Service
-from alexserve.app.uploads import from_base64, is_json
 from alexserve.engine.core import NamedImage
 from alexserve.engine.questions import Probabilities
 
@@ -27,9 +27,7 @@ class TaskParameters(BaseModel):
 
 
 class Task(BaseModel):
-    model_config = ConfigDict(cache_strings=False)
-
-    inputs: str
+    inputs: Base64Text
     parameters: TaskParameters | None = None
 
 
@@ -52,15 +50,13 @@ def hugging_face_routes(service: Service) -> APIRouter:
 
     @router.post("/hf/{name}", response_model=list[LabelScore], openapi_extra=_BODY)
     async def image_classification(request: Request, name: str, options: Annotated[LabelOptions, Query()]) -> Response:
-        """The likeliest labels of one picture. The client sends its bytes, or JSON once there are parameters."""
-        model, content_type = service.engine.model(name), request.headers.get("content-type")
+        """The likeliest labels of one image. The client sends its bytes, or JSON once there are parameters."""
+        model = service.engine.model(name)
         with service.admission.place() as place:
-            if is_json(content_type):
-                images, top_k = await service.uploads.parsed(parse, place.read(request))
-            else:
-                images, top_k = await service.uploads.read(content_type, place.read(request)), None
+            read = await service.uploads.read_with(parse, request, place)
+            images, top_k = read if isinstance(read, tuple) else (read, None)
             question = Probabilities(model, options.crops.value, top_k or options.top_k)
             likeliest = await labels_of_one(service, request, place, question, images)
-        return json_response([{"label": label, "score": probability} for _, label, probability in likeliest])
+        return service.json_reply([{"label": label, "score": probability} for _, label, probability in likeliest])
 
     return router

@@ -8,11 +8,12 @@ from typing import Annotated, Final
 from fastapi import APIRouter, Depends, Query, Request, Response
 from pydantic import BaseModel
 
+from alexserve.app.admission import Admission, CountedResponse
 from alexserve.app.api_key import key_checks
+from alexserve.app.compression import accepted_encoding, compressed
 from alexserve.app.errors import error_responses
 from alexserve.app.openapi import EXAMPLE_IMAGE, request_body
 from alexserve.app.protocols.common import VERSION, model_at
-from alexserve.app.protocols.compression import accepted_encoding, compressed, read_inflated
 from alexserve.app.protocols.error_shapes import ErrorMessage
 from alexserve.app.protocols.tensors import (
     JSON_LENGTH_HEADER,
@@ -29,6 +30,7 @@ from alexserve.engine.loading import LoadedModel
 from alexserve.engine.questions import Probabilities
 
 _MOST_VALUES_ON_THE_LOOP: Final = 5000  # fewer are written sooner than a thread could take them
+_PLATFORM: Final = "onnx_onnxv1"
 _EXAMPLE: Final = {"inputs": [{"name": "image", "datatype": "BYTES", "shape": [1], "data": [EXAMPLE_IMAGE]}]}
 
 
@@ -52,6 +54,21 @@ class ModelMetadata(BaseModel):
     outputs: list[TensorMetadata]
 
 
+class TensorConfig(BaseModel):
+    name: str
+    data_type: str
+    dims: list[int]
+    """The shape without the batch's dimension."""
+
+
+class ModelConfig(BaseModel):
+    name: str
+    platform: str
+    max_batch_size: int
+    input: list[TensorConfig]
+    output: list[TensorConfig]
+
+
 class ModelReadiness(BaseModel):
     name: str
     ready: bool
@@ -60,9 +77,8 @@ class ModelReadiness(BaseModel):
 def open_inference_routes(service: Service) -> APIRouter:
     router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"], responses=error_responses(ErrorMessage))
     guards = key_checks(service.settings)
-    about = ServerMetadata(
-        name="alexserve", version=version("alexserve"), extensions=["binary_tensor_data", "classification"]
-    )
+    extensions = ["binary_tensor_data", "classification", "model_configuration"]
+    about = ServerMetadata(name="alexserve", version=version("alexserve"), extensions=extensions)
 
     @router.get("", dependencies=guards)
     async def server_metadata() -> ServerMetadata:
@@ -95,13 +111,13 @@ def _model_routes(service: Service, path: str, from_path: object) -> APIRouter:
     async def infer(
         request: Request, model: Annotated[LoadedModel, from_path], crops: Annotated[CropChoice, Query()] = Crops.TEN
     ) -> Response:
-        """Every class's probability for each picture, or with `classification` the likeliest."""
+        """Every class's probability for each image, or with `classification` the likeliest."""
         parse = partial(read_request, service.uploads, request.headers.get(JSON_LENGTH_HEADER))
         with service.admission.place() as place:
-            asked = await service.uploads.parsed(parse, read_inflated(request, place))
+            asked = await service.uploads.parsed(parse, request, place)
             question = Probabilities(model, (asked.crops or crops).value, top_k=asked.classification or 1)
             rows = await service.probabilities(request, place, question, asked.images)
-            respond = partial(_response, asked, question, rows, accepted_encoding(request))
+            respond = partial(_response, service.admission, asked, question, rows, accepted_encoding(request))
             is_small = len(rows) * len(rows[0]) <= _MOST_VALUES_ON_THE_LOOP
             return respond() if is_small else await asyncio.to_thread(respond)
 
@@ -110,9 +126,20 @@ def _model_routes(service: Service, path: str, from_path: object) -> APIRouter:
         return ModelMetadata(
             name=model.name,
             versions=[VERSION],
-            platform="onnx_onnxv1",
+            platform=_PLATFORM,
             inputs=[TensorMetadata(name="image", datatype="BYTES", shape=[-1])],
             outputs=[TensorMetadata(name="probabilities", datatype="FP32", shape=[-1, len(model.manifest.labels)])],
+        )
+
+    @router.get("/config")
+    async def model_config(model: Annotated[LoadedModel, from_path]) -> ModelConfig:
+        """Triton's form of the metadata, which perf_analyzer reads before it starts."""
+        return ModelConfig(
+            name=model.name,
+            platform=_PLATFORM,
+            max_batch_size=service.settings.max_images,
+            input=[TensorConfig(name="image", data_type="TYPE_STRING", dims=[])],
+            output=[TensorConfig(name="probabilities", data_type="TYPE_FP32", dims=[len(model.manifest.labels)])],
         )
 
     @router.get("/ready")
@@ -123,9 +150,11 @@ def _model_routes(service: Service, path: str, from_path: object) -> APIRouter:
     return router
 
 
-def _response(asked: Inference, question: Probabilities, rows: list[Floats], encoding: str | None) -> Response:
+def _response(
+    admission: Admission, asked: Inference, question: Probabilities, rows: list[Floats], encoding: str | None
+) -> Response:
     json, binary = write_reply(asked, question, rows)
     body, headers = json + binary, {JSON_LENGTH_HEADER: str(len(json))} if binary else {}
     if encoding:
         body, headers["Content-Encoding"] = compressed(body, encoding), encoding
-    return Response(body, headers=headers, media_type="application/octet-stream" if binary else "application/json")
+    return CountedResponse(admission, body, "application/octet-stream" if binary else "application/json", headers)

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from typing import Annotated, Final, Literal, NamedTuple
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
+from alexserve.app.base64_files import Base64Text, from_base64
 from alexserve.app.protocols.common import VERSION
 from alexserve.app.schemas import CropChoice
-from alexserve.app.uploads import UploadReader, from_base64
+from alexserve.app.uploads import UploadReader
 from alexserve.engine.core import NamedImage
 from alexserve.engine.graph import Floats
 from alexserve.engine.questions import Probabilities
@@ -18,7 +19,7 @@ from alexserve.model.errors import InvalidRequest
 
 JSON_LENGTH_HEADER: Final = "Inference-Header-Content-Length"
 
-_ADVICE: Final = "The one input is `image`, BYTES, of shape [N]: picture files. The one output is `probabilities`"
+_ADVICE: Final = "The one input is `image`, BYTES, of shape [N]: image files. The one output is `probabilities`"
 _ELEMENT_LENGTH: Final = struct.Struct("<I")
 
 
@@ -31,12 +32,12 @@ class InputTensor(BaseModel):
     datatype: Literal["BYTES"]
     shape: list[Annotated[int, Field(ge=1)]] = Field(min_length=1, max_length=2)
     parameters: BinarySize | None = None
-    data: list[str | tuple[str]] | None = Field(None, description="Each file as base64.")
+    data: list[Base64Text | tuple[Base64Text]] | None = Field(None, description="Each file as base64.")
 
 
 class OutputParameters(BaseModel):
     binary_data: bool | None = None
-    classification: int = Field(default=0, ge=0, description="How many `probability:index:label` for each picture.")
+    classification: int = Field(default=0, ge=0, description="How many `probability:index:label` for each image.")
 
 
 class RequestedOutput(BaseModel):
@@ -50,9 +51,7 @@ class RequestParameters(BaseModel):
 
 
 class InferRequest(BaseModel):
-    model_config = ConfigDict(cache_strings=False)
-
-    id: str | None = None
+    id: str | None = Field(None, max_length=4096, description="Is sent back.")
     parameters: RequestParameters | None = None
     inputs: list[InputTensor] = Field(min_length=1, max_length=1)
     outputs: list[RequestedOutput] | None = Field(None, max_length=1)
@@ -133,8 +132,8 @@ def _images(uploads: UploadReader, tensor: InputTensor, binary: memoryview) -> l
     if tensor.data is None:
         return [NamedImage(None, file) for file in _elements(binary, count)]
     if len(tensor.data) != count:
-        raise InvalidRequest(f"the shape says {count} pictures, but `data` has {len(tensor.data)}")
-    return [NamedImage(None, from_base64(each if isinstance(each, str) else each[0])) for each in tensor.data]
+        raise InvalidRequest(f"the shape says {count} images, but `data` has {len(tensor.data)}")
+    return [NamedImage(None, from_base64(each if isinstance(each, bytes) else each[0])) for each in tensor.data]
 
 
 def _elements(binary: memoryview, count: int) -> list[bytes]:

@@ -24,7 +24,7 @@ def torchserve_routes(service: Service) -> APIRouter:
         return json_response(Status(status="Healthy" if working else "Unhealthy"), 200 if working else 503)
 
     async def predictions(request: Request, name: str, options: Annotated[LabelOptions, Query()]) -> Response:
-        """The likeliest labels of one picture, each with its probability."""
+        """The likeliest labels of one image, each with its probability."""
         return await predictions_of_version(request, name, VERSION, options)
 
     async def predictions_of_version(
@@ -33,12 +33,12 @@ def torchserve_routes(service: Service) -> APIRouter:
         """The same. Every model's version is 1.0."""
         question = Probabilities(model_at(service.engine, name, version), options.crops.value, options.top_k)
         with service.admission.place() as place:
-            images = await service.uploads.read(request.headers.get("content-type"), place.read(request))
+            images = await service.uploads.read(request, place)
             likeliest = await labels_of_one(service, request, place, question, images)
         by_label: dict[str, float] = {}
         for _, label, probability in likeliest:
             by_label.setdefault(label, probability)  # two classes may share a label
-        return json_response(by_label)
+        return service.json_reply(by_label)
 
     for path, endpoint in (("/{name}", predictions), ("/{name}/{version}", predictions_of_version)):
         for method in ("POST", "PUT"):

@@ -8,7 +8,7 @@ from typing import Final
 
 from fastapi import Request
 
-from alexserve.app.admission import Place
+from alexserve.app.admission import Place, whole
 from alexserve.model.errors import InvalidRequest
 
 _WINDOW_BITS: Final = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
@@ -18,11 +18,11 @@ _DECLINED: Final = re.compile(r"q=0(\.0*)?")
 
 def read_inflated(request: Request, place: Place) -> AsyncIterator[bytes]:
     """The body's chunks. What they inflate to counts against the limits, a piece at a time."""
-    encoding = request.headers.get("content-encoding", "").lower()
+    encoding = request.headers.get("content-encoding", "").lower().replace("x-gzip", "gzip")
     if encoding in ("", "identity"):
         return place.read(request)
     if encoding not in _WINDOW_BITS:
-        raise InvalidRequest("Content-Encoding must be gzip or deflate")
+        raise InvalidRequest(f"Content-Encoding must be gzip or deflate, not {encoding!r}")
     return _inflated(place.read(request), encoding, place)
 
 
@@ -39,19 +39,30 @@ def compressed(body: bytes, encoding: str) -> bytes:
 
 
 async def _inflated(chunks: AsyncIterator[bytes], encoding: str, place: Place) -> AsyncIterator[bytes]:
-    inflater, size = zlib.decompressobj(_WINDOW_BITS[encoding]), 0
+    # Nothing is inflated until all has arrived, so a stalled upload holds no more than it has sent.
+    body, size = await whole(chunks), 0
+    inflater = zlib.decompressobj(_window_bits(encoding, body))
     try:
-        async for chunk in chunks:
-            while piece := inflater.decompress(chunk, _PIECE_BYTES):
+        for start in range(0, len(body), _PIECE_BYTES):
+            rest = body[start : start + _PIECE_BYTES]
+            while piece := inflater.decompress(rest, _PIECE_BYTES):
                 size += len(piece)
-                place.require_within_limit(size)
+                place.require_within_limit(size, "the request, once inflated,")
                 place.hold(len(piece))
                 yield piece
-                if chunk := inflater.unconsumed_tail:
-                    await asyncio.sleep(0)  # a small chunk can inflate for long
+                if rest := inflater.unconsumed_tail:
+                    await asyncio.sleep(0)  # a little can inflate for long
             if inflater.unused_data:
                 raise InvalidRequest(f"there are more bytes after the end of the {encoding} body")
+            await asyncio.sleep(0)
     except zlib.error as error:
         raise InvalidRequest(f"the body is not {encoding}, as Content-Encoding says: {error}") from None
     if not inflater.eof:
         raise InvalidRequest(f"the {encoding} body is cut short")
+    place.release(len(body))
+
+
+def _window_bits(encoding: str, body: bytes) -> int:
+    """HTTP's deflate has zlib's header (RFC 1950), but the DeflateStream of .NET and others leave it out."""
+    has_header = int.from_bytes(body[:2]) % 31 == 0 and int.from_bytes(body[:1]) % 16 == zlib.DEFLATED
+    return -zlib.MAX_WBITS if encoding == "deflate" and not has_header else _WINDOW_BITS[encoding]
