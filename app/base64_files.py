@@ -2,21 +2,11 @@
 
 import base64
 import binascii
-from typing import Annotated, Final
-
-from pydantic import GetPydanticSchema, WithJsonSchema
-from pydantic_core import core_schema
+from typing import Final
 
 from alexserve.model.errors import UnreadableImage
 
 _URL_SAFE_TO_STANDARD: Final = bytes.maketrans(b"-_", b"+/")
-
-# A JSON string, kept as bytes: one emoji would make Python store all of a str at four bytes a character.
-Base64Text = Annotated[
-    bytes,
-    GetPydanticSchema(lambda *_: core_schema.custom_error_schema(core_schema.bytes_schema(), "string_type")),
-    WithJsonSchema({"type": "string"}),
-]
 
 
 def from_base64(text: bytes) -> bytes | UnreadableImage:

@@ -77,14 +77,16 @@ async def error_response(request: Request, error: Exception) -> Response:
             problem = Problem(code=HTTPStatus(status).name.lower(), detail=detail)
         case _:
             status, problem = 500, Problem(code="internal_error", detail="the server's log has the cause")
-    request.state.error_code, problem.detail = problem.code, abridged(problem.detail, _LONGEST_DETAIL)
+    request.state.error_code, problem.detail = problem.code, _abridged(problem.detail)
     # The frames hold the upload, and often the error itself: a cycle that would outlive the request.
     traceback.clear_frames(error.__traceback__)
+    error.__context__ = None
     path = request.scope["path"]
     shaped = in_shape_for(path.removeprefix(root) if path.startswith(f"{root}/") else path, status, problem)
     return json_response(shaped, status, headers or _HEADERS.get(status))
 
 
-def abridged(text: str, most: int) -> str:
+def _abridged(text: str) -> str:
     """Without its middle if it is long: that is where a message quotes the caller, between its cause and advice."""
-    return text if len(text) <= most else f"{text[: most // 2]}...{text[-most // 2 :]}"
+    half = _LONGEST_DETAIL // 2
+    return text if len(text) <= _LONGEST_DETAIL else f"{text[:half]}...{text[-half:]}"

@@ -1,6 +1,7 @@
 """The uploads in a form, multipart or URL-encoded, told apart from its text fields."""
 
 import binascii
+import logging
 import re
 from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -31,6 +32,9 @@ _URL_ENCODED_START: Final = re.compile(rb"[\w.%+-]{1,100}=")
 _URL_ENCODED_FIELD: Final = re.compile(rb"([^&=]*)=?([^&]*)&*")
 _URL_TO_QUOTED_PRINTABLE: Final = bytes.maketrans(b"%+", b"= ")
 _TORCHSERVE_FIELDS: Final = (b"data", b"body")
+
+# A malformed form is the caller's news, and would let any caller add warnings to the log.
+logging.getLogger("python_multipart").setLevel(logging.ERROR)
 
 
 @dataclass

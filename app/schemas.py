@@ -9,7 +9,7 @@ from fastapi import Request, Response
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic_core import to_json
 
-from alexserve.app.base64_files import Base64Text
+from alexserve.app.json_bodies import Base64Text
 from alexserve.engine.results import ExplainedResult, Failure, Result, UncertainResult
 from alexserve.engine.runtime import Device
 from alexserve.model.errors import InvalidRequest

@@ -1,27 +1,24 @@
 """The images in a request body: a form, JSON with base64, or a file's own bytes."""
 
 import asyncio
-import codecs
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Final, TypeVar
 
 from fastapi import Request
-from pydantic import BaseModel, ValidationError
 from python_multipart.multipart import parse_options_header
 
 from alexserve.app.admission import Place, whole
 from alexserve.app.base64_files import from_base64
 from alexserve.app.compression import read_inflated
-from alexserve.app.errors import abridged
 from alexserve.app.forms import MOST_TEXT_FIELDS, has_url_encoded_file, read_parts, uploads_among, url_encoded_images
+from alexserve.app.json_bodies import Shape, parse_json
 from alexserve.app.schemas import Base64Images
 from alexserve.engine.core import NamedImage
 from alexserve.model.errors import InvalidRequest, TooLarge, UnreadableImage
 from alexserve.model.formats import HEAD_SIZE, format_of, why_unopened
 
 T = TypeVar("T")
-Shape = TypeVar("Shape", bound=BaseModel)
 
 _JSON_ADVICE: Final = 'Send {"image": BASE64} or {"images": [BASE64, ...]}, with options in the URL'
 _URL_ENCODED: Final = b"application/x-www-form-urlencoded"
@@ -42,7 +39,7 @@ class UploadReader:
     async def read(self, request: Request, place: Place) -> list[NamedImage]:
         return await self.read_with(self._images_in_json, request, place)
 
-    async def read_with(self, parse_json: Callable[[bytes], T], request: Request, place: Place) -> list[NamedImage] | T:
+    async def read_with(self, from_json: Callable[[bytes], T], request: Request, place: Place) -> list[NamedImage] | T:
         """As `read`, for a protocol with JSON of its own."""
         media_type, parameters = parse_options_header(request.headers.get("content-type"))
         if media_type.startswith(b"multipart/"):
@@ -51,7 +48,7 @@ class UploadReader:
         # Many clients set one content type for all their requests, so an image's first bytes overrule it.
         if not format_of(head := body[:HEAD_SIZE]):
             if media_type.endswith((b"/json", b"+json")):
-                return await self._in_thread(lambda: parse_json(body))
+                return await self._in_thread(lambda: from_json(body))
             if media_type == _URL_ENCODED and (images := await self._in_thread(lambda: self._images_in_form(body))):
                 return images
             _refuse_lookalikes(head)
@@ -66,14 +63,7 @@ class UploadReader:
         return await self._in_thread(lambda: parse(body))
 
     def validated(self, shape: type[Shape], json: bytes, advice: str) -> Shape:
-        # Millions of tiny values would take gigabytes to parse. Each needs a comma, and a data URL has one more.
-        if json.count(b",") > self._most_fields:
-            raise TooLarge(f"the JSON has too many values: send up to {self._max_images} images, each as base64")
-        try:
-            return shape.model_validate_json(json.removeprefix(codecs.BOM_UTF8))
-        except ValidationError as error:
-            complaint = _first_fault_abridged(error)
-        raise InvalidRequest(f"{complaint}. {advice}")  # out here, it keeps no hold on the error and its input
+        return parse_json(shape, json, self._most_fields, advice)
 
     def require_few_enough(self, count: int) -> None:
         if count > self._max_images:
@@ -114,13 +104,6 @@ def only_one(images: Sequence[NamedImage]) -> NamedImage:
     if len(images) != 1:
         raise InvalidRequest(f"this route takes one image a request, not {len(images)}: /v1/predict takes several")
     return images[0]
-
-
-def _first_fault_abridged(error: ValidationError) -> str:
-    """An unknown key may be as long as the body, so it is cut before anything copies it."""
-    fault = error.errors(include_input=False)[0]
-    place = ".".join(abridged(str(step), 100) for step in fault["loc"])
-    return f"{place}: {fault['msg']}" if place else fault["msg"]
 
 
 def _refuse_lookalikes(head: bytes) -> None:

@@ -3,8 +3,10 @@
 import gzip
 import http.client
 import json
+import re
 import socket
 from contextlib import ExitStack
+from pathlib import Path
 
 import httpx
 import pytest
@@ -54,10 +56,25 @@ def test_a_bomb_is_refused_at_the_limit(server, bomb):
 def test_an_unread_reply_counts_until_it_is_read_or_its_caller_leaves(server, reads_at_last):
     name = "\1" * 4100  # six times as long in JSON, so the reply is more than the sockets' buffers take
     body = form(part(PHOTO), *[part(b"?", f'name=f; filename="{name}"')] * 255)
-    with send(server, "/v1/predict?crops=1", f"Content-Type: {FORM}", body) as connection:
-        with http.client.HTTPResponse(connection) as reply:
-            reply.begin()
-            assert held(server) == int(reply.headers["content-length"]) > 6_000_000
-            if reads_at_last:
-                assert [result["filename"] for result in json.load(reply)["results"]] == [None] + [name] * 255
+    with (
+        send(server, "/v1/predict?crops=1", f"Content-Type: {FORM}", body) as connection,
+        http.client.HTTPResponse(connection) as reply,
+    ):
+        reply.begin()
+        assert held(server) == int(reply.headers["content-length"]) > 6_000_000
+        if reads_at_last:
+            assert [result["filename"] for result in json.load(reply)["results"]] == [None] + [name] * 255
     eventually(lambda: held(server) == 0)
+
+
+@pytest.mark.skipif(not Path("/proc/self/clear_refs").exists(), reason="needs Linux")
+@pytest.mark.parametrize("template", ['{"%s": 1}', '{"id": "%s"}', '{"inputs": [{"name": "%s"}]}'])
+def test_a_huge_string_is_not_copied_for_each_fault(server, template):
+    def megabytes(name):
+        return int(re.search(rf"{name}:\s*(\d+)", (process / "status").read_text())[1]) / 1000
+
+    process = Path(f"/proc/{server.process.pid}")
+    (process / "clear_refs").write_text("5")  # resets the peak
+    before = megabytes("VmRSS")
+    assert server.http.post("/v2/models/small/infer", content=template % ("🌼" + "x" * 40_000_000)).status_code == 400
+    assert megabytes("VmHWM") - before < 4 * 40

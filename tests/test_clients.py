@@ -17,9 +17,11 @@ from huggingface_hub.errors import HfHubHTTPError
 from PIL import Image
 from tritonclient.utils import InferenceServerException
 
+from alexserve.export.exporter import export
+from tests.conftest import untrained_checkpoint
 from tests.pictures import encoded, photo, png_claiming
 from tests.processes import eventually, run, serving
-from tests.test_faults import FAULTY_SERVE
+from tests.test_faults import faulty_server
 
 PHOTO, OTHER_PHOTO = photo(), photo(1)
 BASE64 = base64.b64encode(PHOTO).decode()
@@ -104,6 +106,17 @@ def test_triton_reads_health_and_metadata(client):
     }
 
 
+def test_triton_reads_the_configuration_that_perf_analyzer_needs(client):
+    assert client.get_model_config("small", "1") == client.get_model_config("small")
+    assert client.get_model_config("small") == {
+        "name": "small",
+        "platform": "onnx_onnxv1",
+        "max_batch_size": 0,
+        "input": [{"name": "image", "data_type": "TYPE_STRING", "dims": [-1]}],
+        "output": [{"name": "probabilities", "data_type": "TYPE_FP32", "dims": [-1, 4]}],
+    }
+
+
 @pytest.mark.parametrize("compression", [None, "gzip", "deflate"])
 @pytest.mark.parametrize("binary_output", [None, True, False])
 @pytest.mark.parametrize("binary_input", [True, False])
@@ -155,8 +168,9 @@ def test_a_column_in_plain_json_and_the_replys_encoding(server, accepted, used):
     ]
 
 
-def test_a_thousand_classes_through_each_protocol(big_model):
-    with serving(big_model) as server, triton_client(server) as client:
+def test_a_thousand_classes_through_each_protocol(tmp_path):
+    export(untrained_checkpoint("compact", tuple(f"class {index}" for index in range(1000))), tmp_path / "big")
+    with serving(tmp_path / "big") as server, triton_client(server) as client:
         rows = client.infer("big", tensor(*[PHOTO] * 6), parameters={"crops": 1}).as_numpy("probabilities")
         assert rows.tolist() == [by_index(server, crops=1)] * 6
         everything = InferenceClient(f"{server.url}/hf/big").image_classification(PHOTO, top_k=1000)
@@ -268,8 +282,7 @@ def faults(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def strict(faults):
-    options = ["--threads=1", "--max-request-mb=1", "--max-queued-mb=2", f"--api-key={KEY}"]
-    with serving(*options, command=FAULTY_SERVE, env={"FAULTS": str(faults)}) as running:
+    with faulty_server(faults, "--max-request-mb=1", "--max-queued-mb=2", f"--api-key={KEY}") as running:
         running.http.headers.update(BEARER)
         yield running
 
@@ -307,6 +320,12 @@ def test_the_size_limit_and_the_queue_hold(strict, faults, path):
     assert "queue is full" in error_text(refused)
     assert [reply.result().status_code for reply in accepted] == [200, 200]
     assert strict.metric("alexserve_queued_bytes") == 0
+
+
+def test_a_preview_is_under_the_key_and_the_size_limit(strict):
+    assert strict.http.post("/v1/preview", content=PHOTO).status_code == 200
+    assert strict.http.post("/v1/preview", content=PHOTO, headers={"Authorization": ""}).status_code == 401
+    assert strict.http.post("/v1/preview", content=bytes(1_100_000)).status_code == 413
 
 
 @pytest.mark.parametrize("compression", ["gzip", "deflate"])

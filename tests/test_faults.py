@@ -21,23 +21,43 @@ PHOTO = photo()
 PADDED_PHOTO = PHOTO.ljust(900_000, b"\0")
 
 
-@pytest.fixture
-def server(tmp_path):
-    options = ["--threads=1", "--max-request-mb=1", "--max-queued-mb=3", "--upload-timeout=1"]
-    with serving(*options, command=FAULTY_SERVE, env={"FAULTS": str(tmp_path)}) as running:
+@pytest.fixture(scope="module")
+def faults(tmp_path_factory):
+    return tmp_path_factory.mktemp("faults")
+
+
+def faulty_server(faults, *options):
+    return serving("--threads=1", *options, command=FAULTY_SERVE, env={"FAULTS": str(faults)})
+
+
+@pytest.fixture(scope="module")
+def shared_server(faults):
+    with faulty_server(faults, "--max-request-mb=1", "--max-queued-mb=3", "--upload-timeout=1") as running:
         yield running
-        eventually(lambda: running.process.poll() is not None or running.metric("alexserve_queued_bytes") == 0)
 
 
 @pytest.fixture
-def fault(tmp_path):
+def server(shared_server):
+    yield shared_server
+    eventually(lambda: shared_server.metric("alexserve_queued_bytes") == 0)
+
+
+@pytest.fixture
+def own_server(faults):
+    """With the default limits, and free to be stopped."""
+    with faulty_server(faults) as running:
+        yield running
+
+
+@pytest.fixture
+def fault(faults):
     @contextmanager
     def switched_on(name):
-        (tmp_path / name).touch()
+        (faults / name).touch()
         try:
             yield
         finally:
-            (tmp_path / name).unlink()
+            (faults / name).unlink()
 
     return switched_on
 
@@ -46,6 +66,12 @@ def fault(tmp_path):
 def pool():
     with ThreadPoolExecutor(8) as executor:
         yield executor
+
+
+def counter(server, name, **labels):
+    """A function that says how much the metric has grown since now."""
+    start = server.metric(name, **labels)
+    return lambda: server.metric(name, **labels) - start
 
 
 def status_from(connection):
@@ -62,6 +88,7 @@ def test_a_full_queue_says_when_to_retry_and_recovers(server, fault, pool):
             refused = server.predict(body)
             assert (refused.status_code, refused.json()["code"]) == (503, "overloaded")
             assert refused.headers["retry-after"] == "1"
+            assert "limit of 3 MB" in refused.json()["detail"]
         assert server.http.get("/healthz").status_code == 200
     assert [reply.result().status_code for reply in accepted] == [200] * 3
     assert server.predict(PADDED_PHOTO).status_code == 200
@@ -70,7 +97,7 @@ def test_a_full_queue_says_when_to_retry_and_recovers(server, fault, pool):
 def test_tiny_pictures_cannot_queue_without_end(server, fault, pool):
     dots = [("f", ("dot", encoded(Image.new("L", (1, 1)))))] * 100
     with fault("pause"):
-        alone = pool.submit(server.predict, files=dots)
+        alone = pool.submit(server.predict, files=dots, crops=1)
         eventually(lambda: server.metric("alexserve_queue_depth") == 99)
         assert server.predict(files=dots).status_code == 503
     assert alone.result().status_code == 200
@@ -96,38 +123,39 @@ def test_a_stalled_upload_times_out_and_frees_its_place(server):
 
 
 def test_a_trickle_times_out_but_a_slow_steady_upload_does_not(server):
+    timeouts = counter(server, "alexserve_errors_total", code="upload_timeout")
     with server.start_upload(length=len(PADDED_PHOTO)) as steady, server.start_upload(length=1000) as trickle:
         for start in range(0, len(PADDED_PHOTO), 90_000):
             steady.sendall(PADDED_PHOTO[start : start + 90_000])
             trickle.sendall(b"\0")
             time.sleep(0.2)
-        assert server.metric("alexserve_errors_total", code="upload_timeout") == 1
+        assert timeouts() == 1
         assert (status_from(steady), status_from(trickle)) == (200, 408)
 
 
 def test_work_for_a_caller_who_left_is_dropped(server, fault):
     form = httpx.Request("POST", server.url, files=[("f", ("a.jpg", PHOTO))] * 20)
     body = form.read()
+    left = counter(server, "alexserve_errors_total", code="caller_left")
+    decoded = counter(server, "alexserve_stage_seconds_count", stage="decode")
     with fault("pause"):
         with server.start_upload(len(body), body, form.headers["content-type"]):
             eventually(lambda: server.metric("alexserve_queue_depth") == 19)
         server.start_upload(length=1000, first_bytes=b"half").close()
-        eventually(lambda: server.metric("alexserve_errors_total", code="caller_left") == 2)
+        eventually(lambda: left() == 2)
     assert server.predict(PHOTO).status_code == 200
-    assert server.metric("alexserve_stage_seconds_count", stage="decode") == 2
+    assert decoded() == 2
 
 
-def test_a_large_request_does_not_starve_a_single_picture(fault, pool, tmp_path):
-    with serving("--threads=1", command=FAULTY_SERVE, env={"FAULTS": str(tmp_path)}) as server:
-        with fault("pause"):
-            large = pool.submit(
-                server.predict, files=[("f", ("a.jpg", PHOTO))] * 256, headers={"x-request-id": "large"}
-            )
-            eventually(lambda: server.metric("alexserve_queue_depth") == 255)
-            single = pool.submit(server.predict, PHOTO, headers={"x-request-id": "single"})
-            eventually(lambda: server.metric("alexserve_queue_depth") == 256)
-        assert (single.result().status_code, large.result().status_code) == (200, 200)
-        assert server.log.index("single POST") < server.log.index("large POST")
+def test_a_large_request_does_not_starve_a_single_picture(own_server, fault, pool):
+    server, files = own_server, [("f", ("a.jpg", PHOTO))] * 256
+    with fault("pause"):
+        large = pool.submit(server.predict, files=files, crops=1, headers={"x-request-id": "large"})
+        eventually(lambda: server.metric("alexserve_queue_depth") == 255)
+        single = pool.submit(server.predict, PHOTO, crops=1, headers={"x-request-id": "single"})
+        eventually(lambda: server.metric("alexserve_queue_depth") == 256)
+    assert (single.result().status_code, large.result().status_code) == (200, 200)
+    assert server.log.index("single POST") < server.log.index("large POST")
 
 
 def test_a_failed_inference_fails_only_its_own_request(server, fault, pool):
@@ -158,7 +186,9 @@ def test_a_bug_goes_to_the_log_and_not_to_the_caller(server, fault):
     assert server.predict(PHOTO).status_code == 200
 
 
-def test_sigterm_finishes_every_accepted_request(server, fault, pool):
+def test_sigterm_finishes_every_accepted_request(own_server, fault, pool):
+    server = own_server
+
     def refuses_connections():
         with suppress(ConnectionError), server.start_upload(length=0):
             return False

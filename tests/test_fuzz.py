@@ -14,6 +14,7 @@ from tests.test_requests import FORM, JSON, URL_ENCODED, form, part
 
 CASES = int(os.environ.get("FUZZ_CASES", "300"))
 FILE = encoded(scene(size=(4, 4)))
+LONG_TEXT = base64.encodebytes(FILE.ljust(4000)).decode()
 TEXT = base64.b64encode(FILE).decode()
 SNIPPETS = [
     *(bytes([byte]) for byte in b"\0\xff\"'\\;=%&*,:[]{}-"),
@@ -45,7 +46,7 @@ def with_odd_values(chance, value):
 def tensor_request(chance):
     binary = chance.choice([b"", (struct.pack("<I", len(FILE)) + FILE) * 2])
     binary = binary and sometimes_damaged(chance, binary, 0.3)
-    data = {"parameters": {"binary_data_size": len(binary)}} if binary else {"data": [TEXT, [TEXT]]}
+    data = {"parameters": {"binary_data_size": len(binary)}} if binary else {"data": [TEXT, [LONG_TEXT]]}
     message = {
         "id": "7",
         "parameters": {"binary_data_output": True, "crops": 1},
@@ -64,7 +65,9 @@ def upload_request(chance):
         part(f"data:image/png;base64,{TEXT}".encode(), "name=note"),
         part(FILE, None),
     ]
-    message = chance.choice([{"image": TEXT}, {"images": [TEXT, TEXT]}, {"inputs": TEXT, "parameters": {"top_k": 2}}])
+    message = chance.choice(
+        [{"image": TEXT}, {"images": [LONG_TEXT, TEXT]}, {"inputs": TEXT, "parameters": {"top_k": 2}}]
+    )
     content_type, body = chance.choice(
         [
             (FORM, form(*chance.sample(parts, chance.randint(0, 2)))),

@@ -233,7 +233,7 @@ LONG = "🌼" + "x" * 5000
     [
         ("/v1/predict", {LONG * 1000: 1}, "options in the URL"),
         ("/hf/small", {"inputs": "", "parameters": {LONG * 1000: 1}}, "Extra inputs"),
-        ("/v2/models/small/infer", TENSOR | {"id": LONG * 1000}, "at most 4096 characters"),
+        ("/v2/models/small/infer", TENSOR | {"id": LONG * 1000}, "over the limit of 4096 bytes"),
         (f"/v2/models/{LONG}/infer", TENSOR, "choose from flowers, small"),
         (f"/predictions/small/{LONG}", {}, "ask for 1"),
         (f"/v1/explain?label={LONG}", {}, "the nearest are"),
@@ -246,3 +246,10 @@ def test_a_refusal_quotes_little_of_the_request(server, path, body, cause):
     assert reply.is_client_error
     assert cause in reply.text
     assert len(reply.content) < 1200
+
+
+@pytest.mark.parametrize("request_id", ['"', "\\", '\\"', '\\\\", "a": "', "x" * 4096], ids=range(5))
+def test_escapes_in_the_json_do_not_hide_where_its_strings_end(server, request_id):
+    plain = server.http.post("/v2/models/small/infer?crops=1", json=TENSOR).json()
+    escaped = json.dumps({"id": request_id} | TENSOR).replace("/", "\\/").replace("+", "\\u002B")
+    assert post(server, escaped, JSON, "/v2/models/small/infer?crops=1").json() == plain | {"id": request_id}

@@ -6,8 +6,9 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, ConfigDict
 
 from alexserve.app.api_key import key_checks
-from alexserve.app.base64_files import Base64Text, from_base64
+from alexserve.app.base64_files import from_base64
 from alexserve.app.errors import error_responses
+from alexserve.app.json_bodies import Base64Text
 from alexserve.app.openapi import EXAMPLE_IMAGE, request_body
 from alexserve.app.protocols.common import LabelOptions, labels_of_one
 from alexserve.app.protocols.error_shapes import ErrorMessage

@@ -58,13 +58,13 @@ class TensorConfig(BaseModel):
     name: str
     data_type: str
     dims: list[int]
-    """The shape without the batch's dimension."""
 
 
 class ModelConfig(BaseModel):
     name: str
     platform: str
-    max_batch_size: int
+    max_batch_size: int = 0
+    """0 says that `dims` are the whole shape. perf_analyzer cannot send a batch of inputs that have no `dims`."""
     input: list[TensorConfig]
     output: list[TensorConfig]
 
@@ -137,9 +137,8 @@ def _model_routes(service: Service, path: str, from_path: object) -> APIRouter:
         return ModelConfig(
             name=model.name,
             platform=_PLATFORM,
-            max_batch_size=service.settings.max_images,
-            input=[TensorConfig(name="image", data_type="TYPE_STRING", dims=[])],
-            output=[TensorConfig(name="probabilities", data_type="TYPE_FP32", dims=[len(model.manifest.labels)])],
+            input=[TensorConfig(name="image", data_type="TYPE_STRING", dims=[-1])],
+            output=[TensorConfig(name="probabilities", data_type="TYPE_FP32", dims=[-1, len(model.manifest.labels)])],
         )
 
     @router.get("/ready")

@@ -8,7 +8,8 @@ from typing import Annotated, Final, Literal, NamedTuple
 import numpy as np
 from pydantic import BaseModel, Field
 
-from alexserve.app.base64_files import Base64Text, from_base64
+from alexserve.app.base64_files import from_base64
+from alexserve.app.json_bodies import Base64Text
 from alexserve.app.protocols.common import VERSION
 from alexserve.app.schemas import CropChoice
 from alexserve.app.uploads import UploadReader
@@ -51,7 +52,7 @@ class RequestParameters(BaseModel):
 
 
 class InferRequest(BaseModel):
-    id: str | None = Field(None, max_length=4096, description="Is sent back.")
+    id: str | None = None
     parameters: RequestParameters | None = None
     inputs: list[InputTensor] = Field(min_length=1, max_length=1)
     outputs: list[RequestedOutput] | None = Field(None, max_length=1)
