@@ -213,7 +213,7 @@ def test_torchserve_gets_the_same_probabilities(server, path, method, body):
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
-@pytest.mark.parametrize("arguments", [["-T", "a.jpg"], ["-F", "data=@a.jpg"]])
+@pytest.mark.parametrize("arguments", [["-T", "a.jpg"], ["-F", "data=@a.jpg"], ["--data-urlencode", "data@a.jpg"]])
 def test_torchserves_own_examples(server, arguments, tmp_path):
     (tmp_path / "a.jpg").write_bytes(PHOTO)
     url = f"{server.url}/predictions/small?top_k=2&crops=1"
