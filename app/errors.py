@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from alexserve.app.protocols.error_shapes import in_shape_for
+from alexserve.app.root_path import without_prefix
 from alexserve.app.schemas import json_response
 from alexserve.engine.results import Problem
 from alexserve.model.errors import AlexserveError, InvalidRequest, TooLarge, UnknownModel, UnreadableImage
@@ -81,8 +82,7 @@ async def error_response(request: Request, error: Exception) -> Response:
     # The frames hold the upload, and often the error itself: a cycle that would outlive the request.
     traceback.clear_frames(error.__traceback__)
     error.__context__ = None
-    path = request.scope["path"]
-    shaped = in_shape_for(path.removeprefix(root) if path.startswith(f"{root}/") else path, status, problem)
+    shaped = in_shape_for(without_prefix(request.scope["path"], root), status, problem)
     return json_response(shaped, status, headers or _HEADERS.get(status))
 
 

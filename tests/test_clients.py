@@ -17,8 +17,6 @@ from huggingface_hub.errors import HfHubHTTPError
 from PIL import Image
 from tritonclient.utils import InferenceServerException
 
-from alexserve.export.exporter import export
-from tests.conftest import untrained_checkpoint
 from tests.pictures import encoded, photo, png_claiming
 from tests.processes import eventually, run, serving
 from tests.test_faults import faulty_server
@@ -168,9 +166,8 @@ def test_a_column_in_plain_json_and_the_replys_encoding(server, accepted, used):
     ]
 
 
-def test_a_thousand_classes_through_each_protocol(tmp_path):
-    export(untrained_checkpoint("compact", tuple(f"class {index}" for index in range(1000))), tmp_path / "big")
-    with serving(tmp_path / "big") as server, triton_client(server) as client:
+def test_a_thousand_classes_through_each_protocol(big_model):
+    with serving(big_model) as server, triton_client(server) as client:
         rows = client.infer("big", tensor(*[PHOTO] * 6), parameters={"crops": 1}).as_numpy("probabilities")
         assert rows.tolist() == [by_index(server, crops=1)] * 6
         everything = InferenceClient(f"{server.url}/hf/big").image_classification(PHOTO, top_k=1000)

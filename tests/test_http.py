@@ -167,7 +167,7 @@ def test_bad_pictures_do_not_harm_good_ones(server, expected):
 def test_concurrent_callers_are_batched_and_each_gets_its_own_answer(server):
     questions = [
         {"content": encoded(scene(seed)), "model": model, "crops": crops}
-        for seed in range(8)
+        for seed in range(16)
         for model in ("flowers", "small")
         for crops in (1, 10)
     ]
