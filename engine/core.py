@@ -14,7 +14,7 @@ from typing import Any, Final, NamedTuple
 from loky import cpu_count
 
 from alexserve.engine.batching import Batcher, Finished
-from alexserve.engine.lanes import Lanes
+from alexserve.engine.lanes import MOST_SECONDS, Lanes
 from alexserve.engine.loading import LoadedModel
 from alexserve.engine.masks import Passes
 from alexserve.engine.questions import Answer, Question, Seen
@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 
 _BATCHES_ON_A_GPU: Final = 2  # one runs while the other's answers are made
 _PREVIEW_SECONDS: Final = 0.01  # beyond decoding
+_SHORT_STREAM: Final = 4
 
 
 class NamedImage(NamedTuple):
@@ -102,11 +103,12 @@ class Engine:
         return self.models[name]
 
     def submit(self, question: Question[Answer], images: Sequence[NamedImage]) -> Future[list[Answer | Exception]]:
-        return self._submit(question, images, question.model.cost.seconds(question.passes))
+        seconds = self._estimated_seconds(images, question.model.cost.seconds(question.passes))
+        return self._submit(question, images, seconds)
 
     def preview(self, image: NamedImage) -> Future[Preview]:
         """The future raises the image's error."""
-        return _only_outcome(self._submit(None, [image], _PREVIEW_SECONDS))
+        return _only_outcome(self._submit(None, [image], self._estimated_seconds([image], _PREVIEW_SECONDS)))
 
     def stream(self, question: Question[Answer], images: Iterable[NamedImage]) -> Iterator[Answer | Failure]:
         """Each answer in turn. It reads only far enough ahead to keep the workers busy."""
@@ -117,8 +119,12 @@ class Engine:
             return result_or_failure(filename, future.result()[0])
 
         try:
-            for image in images:
-                pending.append((image.filename, self.submit(question, [image])))
+            for position, image in enumerate(images):
+                if position < _SHORT_STREAM:
+                    future = self.submit(question, [image])
+                else:  # it may be of any length, so it goes with the costliest work
+                    future = self._submit(question, [image], MOST_SECONDS)
+                pending.append((image.filename, future))
                 if len(pending) >= 2 * question.model.runner.largest_batch * self.threads:
                     yield oldest()
             while pending:
@@ -150,13 +156,20 @@ class Engine:
         self._lanes.close(drain)
 
     def _submit(
-        self, question: Question[Any] | None, images: Sequence[NamedImage], seconds_each: float
+        self, question: Question[Any] | None, images: Sequence[NamedImage], seconds: float
     ) -> Future[list[Any]]:
-        now, seconds = time.perf_counter(), seconds_each * len(images)
-        for _, source in images:
-            if not isinstance(source, Decoded | AlexserveError):
-                seconds += self.decoder.estimated_seconds(source)
+        now = time.perf_counter()
         return self._lanes.submit([_Job(question, image, now) for image in images], seconds)
+
+    def _estimated_seconds(self, images: Sequence[NamedImage], beyond_decoding: float) -> float:
+        """It reads headers on the caller's thread, so it stops once more would make no difference to the lane."""
+        decoding = 0.0
+        for count, (_, source) in enumerate(images, 1):
+            if not isinstance(source, Decoded | AlexserveError):
+                decoding += self.decoder.estimated_seconds(source)
+            if decoding + beyond_decoding * len(images) > MOST_SECONDS or count == len(images):
+                return (decoding / count + beyond_decoding) * len(images)
+        return 0
 
     def _extract(self, job: _Job) -> _Ready | Finished[Any]:
         question, (filename, source) = job.question, job.image

@@ -17,7 +17,7 @@ from alexserve.engine.batching import Answer, Batcher, Item, Prepared
 _SIMILAR: Final = 3
 """A request may join a lane that was opened for up to this many times its cost, or this fraction of it."""
 _LEAST_SECONDS: Final = 0.002
-_MOST_SECONDS: Final = 2.0
+MOST_SECONDS: Final = 2.0
 """Costs are clamped to this range, which has room for seven lanes. No single step takes many times longer."""
 _STUCK_SECONDS: Final = 30
 _STUCK_COSTS: Final = 100
@@ -42,7 +42,7 @@ class Lanes(Generic[Item, Prepared, Answer]):
         with self._choosing:
             if self._closed:
                 raise RuntimeError("the engine is closed")
-            return self._lane_for(min(max(seconds, _LEAST_SECONDS), _MOST_SECONDS)).batcher.submit(items, seconds)
+            return self._lane_for(min(max(seconds, _LEAST_SECONDS), MOST_SECONDS)).batcher.submit(items, seconds)
 
     @property
     def batchers(self) -> list[Batcher[Item, Prepared, Answer]]:

@@ -65,6 +65,18 @@ def test_a_small_request_ends_while_every_kind_of_heavy_one_is_under_way(engine,
         assert not any(future.done() for future in heavy)
 
 
+def test_a_small_request_does_not_wait_behind_a_stream_of_small_images(engine, held):
+    question = Predict(engine.model(), 10)
+    with ThreadPoolExecutor(1) as pool:
+        streamed = pool.submit(list, engine.stream(question, [PHOTO] * 4 + [NamedImage(None, photo())] * 30))
+        try:
+            eventually(lambda: len(held.waiting) == 2)
+            [answer] = engine.submit(question, [PHOTO]).result(30)
+        finally:
+            held.released.set()
+        assert streamed.result() == [answer] * 34
+
+
 def test_uniform_traffic_has_one_thread_for_each_core(engine, held):
     sizes = [(320, 256), (200, 150), (640, 480), (500, 375)]
     futures = [engine.submit(Predict(engine.model(), 10), [NamedImage(None, photo(0, size))]) for size in sizes * 4]
