@@ -1,9 +1,10 @@
-"""The output of `alexserve predict`."""
+"""The input and output of `alexserve predict`."""
 
 import csv
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from io import StringIO
+from pathlib import Path
 from typing import Any, Final
 
 from tqdm import tqdm
@@ -11,7 +12,8 @@ from tqdm import tqdm
 from alexserve.engine.core import Engine, NamedImage
 from alexserve.engine.questions import Question, Uncertainty
 from alexserve.engine.results import Failure, Result, UncertainPrediction, UncertainResult
-from alexserve.model.errors import AlexserveError
+from alexserve.model.errors import AlexserveError, UnusableData
+from alexserve.model.folders import file_or_error, find_files, looks_like_an_image
 from alexserve.model.text import printable
 
 Answers = Iterable[Result | Failure]
@@ -20,14 +22,32 @@ _COLUMNS: Final = ["filename", "rank", "index", "label", "probability", "in_pred
 _UNCERTAINTY_COLUMNS: Final = ["std", "entropy", "mutual_information", "variation_ratio", "seed"]
 
 
-def list_answers(engine: Engine, question: Question[Result], files: Sequence[str], output_format: str) -> None:
+def find_inputs(paths: Sequence[str]) -> list[NamedImage]:
+    """A path that the user names is opened whatever it is, so a pipe or /dev/stdin works."""
+    images = []
+    for path in paths:
+        if Path(path).is_dir():
+            images += [_found(file) for file in find_files(Path(path)) if looks_like_an_image(file)]
+        else:
+            images.append(NamedImage.at(path))
+    if not images:
+        raise UnusableData(f"found no images in {', '.join(paths)}")
+    return images
+
+
+def _found(path: Path) -> NamedImage:
+    image = NamedImage.at(str(path))  # a string takes far less memory than a Path
+    return image._replace(source=error) if isinstance(error := file_or_error(path), AlexserveError) else image
+
+
+def list_answers(engine: Engine, question: Question[Result], files: Sequence[NamedImage], output_format: str) -> None:
     """Print every file's answer as it comes. Then raise, if any file was unreadable."""
     failures = 0
 
     def answers() -> Answers:
         nonlocal failures
-        stream = engine.stream(question, map(NamedImage.at, files))
-        for answer in tqdm(stream, total=len(files), unit="picture", leave=False, disable=None):
+        stream = engine.stream(question, files)
+        for answer in tqdm(stream, total=len(files), unit="image", leave=False, disable=None):
             failures += isinstance(answer, Failure)
             yield answer
 
@@ -52,7 +72,7 @@ def _paragraph(answer: Result | Failure) -> Iterator[str]:
         yield f"  error: {answer.error.detail}"
         return
     if answer.unfamiliar:
-        yield "  unfamiliar: not like the pictures that this model knows"
+        yield "  unfamiliar: not like the images that this model knows"
     elif answer.prediction_set and len(answer.prediction_set) > 1:
         yield f"  torn between {len(answer.prediction_set)} labels"
     for guess in answer.predictions:

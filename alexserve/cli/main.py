@@ -7,6 +7,7 @@ import click
 
 from alexserve.cli.console import show_messages
 from alexserve.cli.evaluate import evaluate
+from alexserve.cli.interrupts import INTERRUPTED
 from alexserve.cli.predict import predict
 from alexserve.cli.serve import cluster, serve
 from alexserve.cli.train import export, train
@@ -38,7 +39,7 @@ def main() -> None:
         error.show()
         sys.exit(error.exit_code)
     except click.Abort:
-        sys.exit(130)
+        sys.exit(INTERRUPTED)
     except click.ClickException as error:
         message, status = error.format_message(), error.exit_code
     except (AlexserveError, OSError) as error:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, get_args
 
 import click
 
+from alexserve.cli.interrupts import cleaning_up_on_ctrl_c
 from alexserve.cli.settings_options import Command
 from alexserve.model.options import COVERAGE, CropCount, DeviceChoice, PrecisionChoice
 
@@ -34,6 +35,7 @@ def open_engine(model: str | None, device: DeviceChoice, precision: PrecisionCho
 
     if model is None:
         log.info(BUILT_IN_NOTICE)
-    engine = Engine(find_models([] if model is None else [model]), device, precision)
+    with cleaning_up_on_ctrl_c():  # loading may download a model, or cache its graphs
+        engine = Engine(find_models([] if model is None else [model]), device, precision)
     log.info("Running on %s (%s) in %s", engine.device, engine.device_reason, engine.model().runner.precision)
     return closing(engine)

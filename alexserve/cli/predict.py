@@ -1,13 +1,12 @@
 """`alexserve predict`."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import click
 
+from alexserve.cli.interrupts import exit_on_ctrl_c
 from alexserve.cli.options import CROPS, coverage_option, engine_options, open_engine
-from alexserve.model.errors import UnusableData
 from alexserve.model.options import SAMPLES, TOP_K, CropCount
 
 
@@ -15,7 +14,7 @@ from alexserve.model.options import SAMPLES, TOP_K, CropCount
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 @engine_options
 @click.option("--crops", type=CROPS, help="Average ten crops, or use the centre.  [default: 10; 1 with --uncertainty]")
-@click.option("--top-k", type=click.IntRange(1), default=TOP_K, help="How many labels to give for each picture.")
+@click.option("--top-k", type=click.IntRange(1), default=TOP_K, help="How many labels to give for each image.")
 @coverage_option
 @click.option("--uncertainty", is_flag=True, help="Use Monte-Carlo dropout. --samples and --seed imply it.")
 @click.option("--samples", type=int, help=f"How many dropout samples.  [default: {SAMPLES}]")
@@ -33,13 +32,11 @@ def predict(
     **engine_choices: Any,
 ) -> None:
     """Classify files, and folders to any depth. The exit status is 1 if any file was unreadable."""
-    from alexserve.cli.listing import list_answers
+    exit_on_ctrl_c()
+    from alexserve.cli.listing import find_inputs, list_answers
     from alexserve.engine.questions import Predict, Uncertainty, seed_or_fresh
-    from alexserve.model.folders import find_pictures
 
-    files = [str(file) for path in paths for file in (find_pictures(Path(path)) if Path(path).is_dir() else [path])]
-    if not files:
-        raise UnusableData(f"found no pictures in {', '.join(paths)}")
+    files = find_inputs(paths)
     with open_engine(**engine_choices) as engine:
         if uncertainty or samples is not None or seed is not None:
             samples = SAMPLES if samples is None else samples
