@@ -1,1 +1,1 @@
-"""How good a model is on labelled pictures: `alexserve evaluate`."""
+"""How good a model is on labelled images: `alexserve evaluate`."""

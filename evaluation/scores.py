@@ -1,5 +1,7 @@
-"""The figures of an evaluation. `Summary` is what `--json` prints."""
+"""The figures of an evaluation, computed from its verdicts."""
 
+import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Final, NamedTuple
@@ -7,18 +9,19 @@ from typing import Final, NamedTuple
 import numpy as np
 from pydantic import BaseModel
 
-from alexserve.engine.results import Failure
-from alexserve.evaluation.survey import Others, Survey, Verdict
-from alexserve.model.options import CropCount, Precision
+from alexserve.evaluation.survey import Verdict
 
 _BINS: Final = 15
+_SHARES_ANSWERED: Final = (0.9, 0.75, 0.5)
 
 
 class Scores(BaseModel):
-    """Fractions, but for the set size. The last three are None for a model that is not calibrated."""
+    """Fractions, except the set size. The last three are None for a model that is not calibrated."""
 
     top1: float
     top5: float
+    balanced_accuracy: float
+    macro_f1: float
     ece: float
     coverage: float | None
     mean_set_size: float | None
@@ -26,61 +29,22 @@ class Scores(BaseModel):
 
 
 class ClassScore(BaseModel):
+    index: int
     label: str
     images: int
     top1: float
+    """The class's recall."""
+    precision: float | None
+    """None if the class was never the answer."""
     coverage: float | None
 
 
-class OtherScores(BaseModel):
-    unfamiliar: float
-    auroc: float
+class Threshold(BaseModel):
+    """The result of answering only when the top probability is `threshold` or more."""
 
-
-class OtherSummary(OtherScores):
-    """How well `novelty` tells images outside the classes from the labelled ones."""
-
-    folder: str
-    images: int
-    centre_crop: OtherScores
-    ten_crop: OtherScores
-    unreadable: list[Failure]
-
-
-class Summary(Scores):
-    model: str
-    precision: Precision
-    crops: CropCount
-    images: int
-    target_coverage: float
-    centre_crop: Scores
-    ten_crop: Scores
-    classes: list[ClassScore]
-    """The worst first."""
-    unmatched_folders: list[str]
-    unreadable: list[Failure]
-    other: OtherSummary | None
-
-    def comparison(self) -> list[tuple[str, str, str]]:
-        """Each figure's name, and its value as text for the centre crop and for ten crops."""
-        figures = {
-            "top1": ("top-1", ".1%"),
-            "top5": ("top-5", ".1%"),
-            "ece": ("calibration error", ".3f"),
-            "coverage": (f"coverage of {100 * self.target_coverage:g}% sets", ".1%"),
-            "mean_set_size": ("mean set size", ".2f"),
-            "unfamiliar": ("called unfamiliar", ".1%"),
-        }
-        rows = [
-            (name, format(getattr(self.centre_crop, key), style), format(getattr(self.ten_crop, key), style))
-            for key, (name, style) in figures.items()
-            if getattr(self, key) is not None
-        ]
-        if self.other:
-            centre, ten = self.other.centre_crop, self.other.ten_crop
-            rows.append(("other images caught", f"{centre.unfamiliar:.1%}", f"{ten.unfamiliar:.1%}"))
-            rows.append(("AUROC of novelty", f"{centre.auroc:.4f}", f"{ten.auroc:.4f}"))
-        return rows
+    threshold: float
+    answered: float
+    accuracy: float
 
 
 class Bin(NamedTuple):
@@ -89,47 +53,52 @@ class Bin(NamedTuple):
     images: int
 
 
-def summarise(survey: Survey, crops: CropCount) -> Summary:
-    verdicts, labels = survey.verdicts[crops], survey.model.manifest.labels
+def score(verdicts: Sequence[Verdict]) -> Scores:
+    truths, guesses = Counter(each.truth for each in verdicts), Counter(each.guess for each in verdicts)
+    right = Counter(each.truth for each in verdicts if each.right)
+    return Scores(
+        top1=fmean(each.right for each in verdicts),
+        top5=fmean(each.in_top5 for each in verdicts),
+        balanced_accuracy=fmean(right[index] / count for index, count in truths.items()),
+        macro_f1=fmean(2 * right[index] / (count + guesses[index]) for index, count in truths.items()),
+        ece=sum(part.images * abs(part.accuracy - part.confidence) for part in reliability(verdicts)) / len(verdicts),
+        coverage=_mean_if_known(each.covered for each in verdicts),
+        mean_set_size=_mean_if_known(each.set_size for each in verdicts),
+        unfamiliar=_mean_if_known(each.unfamiliar for each in verdicts),
+    )
+
+
+def score_classes(verdicts: Sequence[Verdict], labels: Sequence[str]) -> list[ClassScore]:
+    """Each class that has images. The worst come first, and among equals the largest."""
+    guesses = Counter(each.guess for each in verdicts)
     by_class: dict[int, list[Verdict]] = {}
     for verdict in verdicts:
         by_class.setdefault(verdict.truth, []).append(verdict)
     classes = [
-        ClassScore(label=labels[index], images=len(group), **vars(score(group))) for index, group in by_class.items()
-    ]
-    scores = {count: score(each) for count, each in survey.verdicts.items()}
-    return Summary(
-        **vars(scores[crops]),
-        model=survey.model.name,
-        precision=survey.model.runner.precision,
-        crops=crops,
-        images=len(verdicts),
-        target_coverage=survey.coverage,
-        centre_crop=scores[1],
-        ten_crop=scores[10],
-        classes=sorted(classes, key=lambda each: each.top1),
-        unmatched_folders=survey.unmatched_folders,
-        unreadable=survey.unreadable,
-        other=_summarise_others(survey, survey.others, crops) if survey.others else None,
-    )
-
-
-def _summarise_others(survey: Survey, others: Others, crops: CropCount) -> OtherSummary:
-    scores = {
-        count: OtherScores(
-            unfamiliar=fmean(each.unfamiliar for each in novelties),
-            auroc=auroc([each.novelty or 0 for each in survey.verdicts[count]], [each.score for each in novelties]),
+        ClassScore(
+            index=index,
+            label=labels[index],
+            images=len(group),
+            top1=fmean(each.right for each in group),
+            precision=sum(each.right for each in group) / guesses[index] if guesses[index] else None,
+            coverage=_mean_if_known(each.covered for each in group),
         )
-        for count, novelties in others.novelties.items()
-    }
-    return OtherSummary(
-        **vars(scores[crops]),
-        folder=str(others.folder),
-        images=len(others.novelties[crops]),
-        centre_crop=scores[1],
-        ten_crop=scores[10],
-        unreadable=others.unreadable,
-    )
+        for index, group in by_class.items()
+    ]
+    return sorted(classes, key=lambda each: (each.top1, -each.images))
+
+
+def thresholds(verdicts: Sequence[Verdict]) -> list[Threshold]:
+    """For a few shares of the images. Each threshold is rounded first, so its figures hold for the number shown."""
+    confidences = sorted((each.confidence for each in verdicts), reverse=True)
+    by_count = {}
+    for share in _SHARES_ANSWERED:
+        threshold = math.floor(1000 * confidences[math.ceil(share * len(verdicts)) - 1]) / 1000
+        right = [each.right for each in verdicts if each.confidence >= threshold]
+        by_count[len(right)] = Threshold(
+            threshold=threshold, answered=len(right) / len(verdicts), accuracy=fmean(right)
+        )
+    return list(by_count.values())
 
 
 def auroc(negatives: Sequence[float], positives: Sequence[float]) -> float:
@@ -139,19 +108,8 @@ def auroc(negatives: Sequence[float], positives: Sequence[float]) -> float:
     return float((below + below_or_equal).mean() / (2 * len(ordered)))
 
 
-def score(verdicts: Sequence[Verdict]) -> Scores:
-    return Scores(
-        top1=fmean(each.right for each in verdicts),
-        top5=fmean(each.in_top5 for each in verdicts),
-        ece=sum(part.images * abs(part.accuracy - part.confidence) for part in reliability(verdicts)) / len(verdicts),
-        coverage=_mean_if_known(each.covered for each in verdicts),
-        mean_set_size=_mean_if_known(each.set_size for each in verdicts),
-        unfamiliar=_mean_if_known(each.unfamiliar for each in verdicts),
-    )
-
-
 def reliability(verdicts: Iterable[Verdict]) -> list[Bin]:
-    """The pictures in equal bands of confidence. Empty bands are left out."""
+    """The images in equal bands of confidence. Empty bands are left out."""
     bands: dict[int, list[Verdict]] = {}
     for verdict in verdicts:
         bands.setdefault(min(int(verdict.confidence * _BINS), _BINS - 1), []).append(verdict)
@@ -159,6 +117,11 @@ def reliability(verdicts: Iterable[Verdict]) -> list[Bin]:
         Bin(fmean(each.confidence for each in band), fmean(each.right for each in band), len(band))
         for band in bands.values()
     )
+
+
+def worst_mistakes_first(verdicts: Iterable[Verdict]) -> list[Verdict]:
+    """The wrong answers, from the most confident down."""
+    return sorted((each for each in verdicts if not each.right), key=lambda each: -each.confidence)
 
 
 def _mean_if_known(values: Iterable[float | None]) -> float | None:

@@ -1,4 +1,4 @@
-"""Running a model over a folder of labelled pictures."""
+"""Running a model over a folder of labelled images."""
 
 import logging
 from collections.abc import Collection, Iterator
@@ -12,16 +12,16 @@ from alexserve.engine.core import Engine, NamedImage
 from alexserve.engine.loading import LoadedModel
 from alexserve.engine.questions import Question, Seen
 from alexserve.engine.results import Failure, Result
-from alexserve.model.errors import InvalidRequest, UnusableData
-from alexserve.model.folders import find_held_out, find_pictures
-from alexserve.model.labels import match_folders
+from alexserve.evaluation.data import LabelledData, OtherData, find_labelled, find_other
+from alexserve.model.errors import UnusableData
+from alexserve.model.folders import file_or_error
 from alexserve.model.options import CropCount
 
 log = logging.getLogger(__name__)
 
 
 class Verdict(NamedTuple):
-    """One picture's answer, beside the truth."""
+    """One image's answer, beside the truth."""
 
     path: Path
     truth: int
@@ -46,7 +46,7 @@ class Novelty(NamedTuple):
 class Others(NamedTuple):
     """The answers for images outside the classes."""
 
-    folder: Path
+    data: OtherData
     novelties: dict[CropCount, list[Novelty]]
     unreadable: list[Failure]
 
@@ -55,10 +55,10 @@ class Others(NamedTuple):
 class Survey:
     model: LoadedModel
     coverage: float
+    data: LabelledData
     verdicts: dict[CropCount, list[Verdict]]
-    unmatched_folders: list[str]
     unreadable: list[Failure]
-    others: Others | None = None
+    others: Others | None
 
 
 class _BothCropCounts(Question[dict[CropCount, Result]]):
@@ -72,36 +72,20 @@ def survey(engine: Engine, data: Path, coverage: float, other: Path | None = Non
     """`other` is a folder of unlabelled images that belong to none of the classes."""
     model = engine.model()
     question = _BothCropCounts(model, crops=10, top_k=5, coverage=coverage)
-    other_paths = _find_others(other, model) if other else []
-    labels, examples = model.manifest.labels, find_held_out(data)
-    matches = match_folders((example.label for example in examples), labels, model.manifest.wordnet_ids)
-    truths = {path: truth for path, name in examples if (truth := matches[name]) is not None}
-    if not truths:
-        raise UnusableData(f"no class folder in {data} is named after a label of {model.name}, such as {labels[0]!r}")
-
+    other_data = find_other(other, model) if other else None
+    labelled = find_labelled(data, model)
     verdicts: dict[CropCount, list[Verdict]] = {10: [], 1: []}
     unreadable: list[Failure] = []
-    for path, crops, result in _results(engine, question, data, truths, unreadable):
-        verdicts[crops].append(judge(result, path, truths[path], labels[truths[path]]))
-    others = _survey_others(engine, question, other, other_paths) if other else None
-    unmatched = [name for name, index in matches.items() if index is None]
-    return Survey(model, coverage, verdicts, unmatched, unreadable, others)
+    for path, crops, result in _results(engine, question, data, labelled.truths, unreadable):
+        truth = labelled.truths[path]
+        verdicts[crops].append(judge(result, path, truth, model.manifest.labels[truth]))
+    others = _survey_others(engine, question, other_data) if other_data else None
+    return Survey(model, coverage, labelled, verdicts, unreadable, others)
 
 
-def _find_others(folder: Path, model: LoadedModel) -> list[Path]:
-    if not model.trust:
-        raise InvalidRequest(
-            f"--other measures novelty, and {model.name} has none because it is not calibrated: "
-            "`alexserve export --data` calibrates a model"
-        )
-    if not (paths := list(find_pictures(folder))):
-        raise UnusableData(f"found no images in {folder}, the folder given as --other")
-    return paths
-
-
-def _survey_others(engine: Engine, question: _BothCropCounts, folder: Path, paths: list[Path]) -> Others:
-    others = Others(folder, {10: [], 1: []}, [])
-    for _, crops, result in _results(engine, question, folder, paths, others.unreadable):
+def _survey_others(engine: Engine, question: _BothCropCounts, data: OtherData) -> Others:
+    others = Others(data, {10: [], 1: []}, [])
+    for _, crops, result in _results(engine, question, data.folder, data.images, others.unreadable):
         others.novelties[crops].append(Novelty(result.novelty or 0, bool(result.unfamiliar)))
     return others
 
@@ -110,7 +94,7 @@ def _results(
     engine: Engine, question: _BothCropCounts, folder: Path, paths: Collection[Path], unreadable: list[Failure]
 ) -> Iterator[tuple[Path, CropCount, Result]]:
     """Each readable image's result for each crop count. The rest are added to `unreadable`."""
-    answers = engine.stream(question, map(NamedImage.at, paths))
+    answers = engine.stream(question, (NamedImage.at(path)._replace(source=file_or_error(path)) for path in paths))
     for path, answer in zip(tqdm(paths, unit="image", leave=False, disable=None), answers, strict=True):
         if isinstance(answer, Failure):
             log.warning("Skipping %s: %s", answer.filename, answer.error.detail)

@@ -10,6 +10,12 @@ import pytest
 from alexserve import Classifier
 from tests.pictures import photo
 from tests.processes import error_line, run, serving
+from tests.tiny_model import write_tiny_model
+
+
+@pytest.fixture(scope="module")
+def tiny_model(tmp_path_factory):
+    return write_tiny_model(tmp_path_factory.mktemp("models") / "small", ["ant", "=bee()", "chat noir é", "dog\x1b[2J"])
 
 
 @pytest.fixture
@@ -20,10 +26,10 @@ def album(tmp_path):
     return tmp_path
 
 
-def test_predict_gives_the_engines_answers(album, small_model):
-    done = run("predict", album, "--model", small_model, "--format", "jsonl", "--crops", 1, "--top-k", 2)
+def test_predict_gives_the_engines_answers(album, tiny_model):
+    done = run("predict", album, "--model", tiny_model, "--format", "jsonl", "--crops", 1, "--top-k", 2)
     assert done.returncode == 0
-    with Classifier(small_model) as classifier:
+    with Classifier(tiny_model) as classifier:
         expected = classifier.predict([album / "a.jpg", album / "trip/été.jpg"], crops=1, top_k=2)
     assert [json.loads(line) for line in done.stdout.splitlines()] == [result.model_dump() for result in expected]
 
@@ -42,11 +48,11 @@ def test_predict_goes_on_past_a_bad_file(album):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse these file names")
-def test_names_and_labels_stay_text(tmp_path, small_model):
+def test_names_and_labels_stay_text(tmp_path, tiny_model):
     for name in ["=1+1.jpg", 'two\nlines,"quoted".jpg', os.fsdecode(b"latin-\xe9.jpg")]:
         (tmp_path / name).write_bytes(photo())
     table, sheet = (
-        run("predict", ".", "--model", small_model, "--format", kind, cwd=tmp_path) for kind in ("table", "csv")
+        run("predict", ".", "--model", tiny_model, "--format", kind, cwd=tmp_path) for kind in ("table", "csv")
     )
     assert len(table.stdout.splitlines()) == 3 * 5
     assert "\x1b" not in table.stdout
@@ -69,6 +75,7 @@ def test_a_terminal_gets_a_progress_bar(album):
     ("arguments", "cause"),
     [
         (["serve", "roses"], "no model 'roses'"),
+        (["serve", "~no-such-user/model"], "there is no model"),
         (["serve", "trip"], "not a model folder"),
         (["serve", "--port", "high"], "port"),
         (["serve", "--device", "tpu"], "'auto', 'cuda' or 'cpu'"),
@@ -92,20 +99,20 @@ def test_a_port_in_use_is_named():
         assert f"port {port}" in error_line(run("serve", "--port", port))
 
 
-def test_two_models_cannot_share_a_name(small_model, tmp_path):
-    twin = shutil.copytree(small_model, tmp_path / "small")
-    assert "both be called 'small'" in error_line(run("serve", small_model, twin))
+def test_two_models_cannot_share_a_name(tiny_model, tmp_path):
+    twin = shutil.copytree(tiny_model, tmp_path / "small")
+    assert "both be called 'small'" in error_line(run("serve", tiny_model, twin))
 
 
-def test_a_model_folder_here_goes_before_the_built_in_name(small_model, tmp_path, monkeypatch):
-    shutil.copytree(small_model, tmp_path / "flowers")
+def test_a_model_folder_here_goes_before_the_built_in_name(tiny_model, tmp_path, monkeypatch):
+    shutil.copytree(tiny_model, tmp_path / "flowers")
     monkeypatch.chdir(tmp_path)
     with Classifier("flowers") as named, Classifier() as default:
         assert (named.labels[0], default.labels[0]) == ("ant", "daisy")
 
 
-def test_options_are_also_variables_and_options_win(small_model):
-    variables = {"ALEXSERVE_MODEL": f"{small_model}, flowers", "ALEXSERVE_PRECISION": "fp32", "ALEXSERVE_THREADS": "7"}
+def test_options_are_also_variables_and_options_win(tiny_model):
+    variables = {"ALEXSERVE_MODEL": f"{tiny_model}, flowers", "ALEXSERVE_PRECISION": "fp32", "ALEXSERVE_THREADS": "7"}
     with serving("--threads=3", env=variables) as server:
         models = server.http.get("/v1/models").json()["models"]
         assert [(model["name"], model["precision"]) for model in models] == [("small", "fp32"), ("flowers", "fp32")]

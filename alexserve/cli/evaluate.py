@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from alexserve.cli.interrupts import exit_on_ctrl_c
 from alexserve.cli.options import CROPS, FOLDER, coverage_option, engine_options, open_engine
 from alexserve.model.options import CropCount
 
@@ -29,13 +30,14 @@ def evaluate(
     report: Path | None,
     **engine_choices: Any,
 ) -> None:
-    """Measure a model on labelled pictures.
+    """Measure a model on labelled images.
 
     DATA has one folder for each class, named after its label, or a `val/` that does.
     """
+    exit_on_ctrl_c()
     from alexserve.evaluation import terminal
     from alexserve.evaluation.report import require_report_path, write_report
-    from alexserve.evaluation.scores import summarise
+    from alexserve.evaluation.summary import summarise
     from alexserve.evaluation.survey import survey
 
     if report:

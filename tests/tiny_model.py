@@ -1,0 +1,29 @@
+"""A model for tests that are not about the network. It is written in a moment, as it skips export's trials."""
+
+import hashlib
+
+import torch
+
+from alexserve.catalog import BUILT_IN
+from alexserve.engine.float_graphs import stored_model
+from alexserve.export.weights import folded_weights
+from alexserve.model.manifest import MANIFEST_FILE, ONNX_FILE, read_manifest
+from alexserve.model.storage import write_new_files
+from tests.conftest import untrained_checkpoint
+
+
+def tiny_checkpoint(labels):
+    """The same weights each time."""
+    torch.manual_seed(0)
+    return untrained_checkpoint("compact", tuple(labels), widths=(8,) * 5, hidden_width=32)
+
+
+def write_tiny_model(folder, labels):
+    """It runs in fp32, and is not calibrated."""
+    network = tiny_checkpoint(labels).network
+    onnx_model = stored_model(network.architecture, folded_weights(network))
+    changes = {"labels": tuple(labels), "architecture": network.architecture, "provenance": {}}
+    changes |= {"onnx_sha256": hashlib.sha256(onnx_model).hexdigest(), "int8": None, "fp16": None, "calibration": None}
+    manifest = read_manifest(BUILT_IN).model_copy(update=changes)
+    write_new_files(folder, {ONNX_FILE: onnx_model, MANIFEST_FILE: manifest.model_dump_json().encode()})
+    return folder
