@@ -41,7 +41,7 @@ def require_train_extra(purpose: str) -> None:
 
 
 def _find(choice: str) -> Path:
-    folder = Path(choice).expanduser()
+    folder = Path(os.path.expanduser(choice))  # noqa: PTH111 (Path's raises if `~name` is no user)
     if is_model_folder(folder):
         return folder
     if choice == BUILT_IN.name:

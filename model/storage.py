@@ -16,9 +16,9 @@ STAGING_PREFIX: Final = ".partial-"
 
 def cache_folder() -> Path:
     try:
-        return Path(os.environ.get("ALEXSERVE_CACHE") or user_cache_path("alexserve", appauthor=False))
+        return Path(os.environ.get("ALEXSERVE_CACHE") or user_cache_path("alexserve", appauthor=False)).expanduser()
     except RuntimeError as error:
-        raise NoCache("this user has no home folder: set ALEXSERVE_CACHE to a folder to keep models in") from error
+        raise NoCache("found no home folder: set ALEXSERVE_CACHE to the full path of a folder for models") from error
 
 
 def require_room(folder: Path, names: Iterable[str]) -> None:

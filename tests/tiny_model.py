@@ -4,10 +4,9 @@ import hashlib
 
 import torch
 
-from alexserve.catalog import BUILT_IN
 from alexserve.engine.float_graphs import stored_model
 from alexserve.export.weights import folded_weights
-from alexserve.model.manifest import MANIFEST_FILE, ONNX_FILE, read_manifest
+from alexserve.model.manifest import FORMAT_VERSION, MANIFEST_FILE, ONNX_FILE, Manifest
 from alexserve.model.storage import write_new_files
 from tests.conftest import untrained_checkpoint
 
@@ -20,10 +19,18 @@ def tiny_checkpoint(labels):
 
 def write_tiny_model(folder, labels):
     """It runs in fp32, and is not calibrated."""
-    network = tiny_checkpoint(labels).network
-    onnx_model = stored_model(network.architecture, folded_weights(network))
-    changes = {"labels": tuple(labels), "architecture": network.architecture, "provenance": {}}
-    changes |= {"onnx_sha256": hashlib.sha256(onnx_model).hexdigest(), "int8": None, "fp16": None, "calibration": None}
-    manifest = read_manifest(BUILT_IN).model_copy(update=changes)
+    checkpoint = tiny_checkpoint(labels)
+    onnx_model = stored_model(checkpoint.network.architecture, folded_weights(checkpoint.network))
+    manifest = Manifest(
+        format_version=FORMAT_VERSION,
+        labels=checkpoint.labels,
+        wordnet_ids=(),
+        preprocessing=checkpoint.preprocessing,
+        architecture=checkpoint.network.architecture,
+        provenance={},
+        onnx_sha256=hashlib.sha256(onnx_model).hexdigest(),
+        int8=None,
+        calibration=None,
+    )
     write_new_files(folder, {ONNX_FILE: onnx_model, MANIFEST_FILE: manifest.model_dump_json().encode()})
     return folder
