@@ -112,7 +112,7 @@ def test_the_matrix_has_the_worst_classes_though_others_make_more_mistakes():
 def test_wordnet_ids_name_imagenets_classes(big_model, tmp_path):
     write_folders(tmp_path, ["n01440764", "n11939491", "golf_ball"], each=1)
     table = run("evaluate", tmp_path, "--model", big_model).stdout
-    assert re.findall(r"% +1  (.*)", table) == ["golf ball", "tench", "daisy"]
+    assert re.findall(r"- +1  (.*)", table) == ["golf ball", "tench", "daisy"]
     assert "not calibrated" in table
 
 
