@@ -24,7 +24,7 @@ from alexserve.engine.trust import UNFAMILIAR_ABOVE, Trust, embedding
 from alexserve.evaluation.scores import score
 from alexserve.evaluation.survey import judge
 from alexserve.export.calibrating import calibrate
-from alexserve.export.held_out import Outputs
+from alexserve.export.held_out import OTHER_CLASS, Outputs, with_non_photos
 from alexserve.model.decoding import Decoder
 from alexserve.model.folders import find_held_out, find_pictures
 from alexserve.model.geometry import Picture
@@ -72,15 +72,17 @@ def cross_validate(
     classes: np.ndarray,
     parts: np.ndarray,
     others: list[Output],
+    taught: list[Output],
 ) -> None:
+    """`others` are only scored. `taught` are those of `--other`, which the calibration learns from."""
     verdicts, own_signals, other_signals = [], [], []
     for part in range(PARTS):
         rest = parts != part
-        outputs = Outputs.of(model.runner.precision, list(compress(own, rest)))
-        calibration = calibrate([outputs], classes[rest])
+        outputs = Outputs.of(model.runner.precision, [*compress(own, rest), *taught])
+        calibration = calibrate([outputs], np.array([*classes[rest], *[OTHER_CLASS] * len(taught)]))
         assert calibration
         model.trust = {fit.crops: Trust(calibration, fit) for fit in calibration.fits}
-        question, known = Predict(model, crops, coverage=COVERAGE), outputs.embeddings[10]
+        question, known = Predict(model, crops, coverage=COVERAGE), calibration.embeddings.astype(np.float32)
         for output, truth in zip(compress(own, ~rest), classes[~rest].tolist(), strict=True):
             verdicts.append(judge(result(question, output), Path(), truth, model.manifest.labels[truth]))
             own_signals.append(signals(question, output, known))
@@ -92,6 +94,8 @@ def cross_validate(
         *(f"{name} {value:.3f}" for name, value in score(verdicts)),
         f"others flagged {flagged:.3f}",
     )
+    covered = [(verdict.truth, verdict.covered) for verdict in verdicts]
+    print("coverage by class", *(f"{np.mean([c for t, c in covered if t == k]):.3f}" for k in np.unique(classes)))
     print("| signal | AUROC for mistakes | for unfamiliar pictures |\n| --- | --- | --- |")
     right = np.array([verdict.right for verdict in verdicts])
     for name in own_signals[0]:
@@ -133,8 +137,11 @@ def plot_samples(
     type=click.File(),
     help='Lines of "FILE-NAME GROUP". A group, such as a photographer, stays in one part.',
 )
+@click.option("--other", type=click.Path(exists=True, path_type=Path), help="Calibrate with these, as export does.")
 @click.option("--plot", type=click.Path(path_type=Path), help="Draw accuracy against the number of samples here.")
-def main(model_name: str, data: Path, unfamiliar: Path, groups: TextIO | None, plot: Path | None) -> None:
+def main(
+    model_name: str, data: Path, unfamiliar: Path, groups: TextIO | None, other: Path | None, plot: Path | None
+) -> None:
     [(name, folder)] = find_models([model_name]).items()
     model, examples = LoadedModel(name, folder, "cpu", "auto"), find_held_out(data)
     group_of = dict(line.split(maxsplit=1) for line in groups or [])
@@ -143,8 +150,11 @@ def main(model_name: str, data: Path, unfamiliar: Path, groups: TextIO | None, p
     pictures = [Decoder().decode(path) for path, _ in examples]
     own = through(model, pictures, Passes(10, SAMPLES))
     others = through(model, list(map(Decoder().decode, find_pictures(unfamiliar))), Passes(10, SAMPLES))
+    taught = through(
+        model, with_non_photos(list(map(Decoder().decode, find_pictures(other) if other else []))), Passes(10)
+    )
     for crops in get_args(CropCount):
-        cross_validate(model, crops, own, classes, parts, others)
+        cross_validate(model, crops, own, classes, parts, others, taught)
     if plot:
         plot_samples(model, pictures, classes, plot)
 

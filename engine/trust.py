@@ -51,7 +51,7 @@ class Trust:
 
     def novelty(self, peaks: Floats, logits: Floats) -> float:
         """The share of held-out pictures that look more familiar than this one."""
-        score = strangeness(novelty_features(embedding(peaks), logits, self._known), self.fit.probe)
+        score = strangeness(novelty_features(peaks, logits, self._known), self.fit.probe)
         return int(np.searchsorted(self.fit.strangeness, score)) / len(self.fit.strangeness)
 
 
@@ -77,12 +77,14 @@ def embedding(peaks: Floats) -> Floats:
     return unit
 
 
-def novelty_features(embedding: Floats, logits: Floats, known: Floats) -> Floats:
-    """The embedding, its distance to the nearest known ones, the top logit's lead over the mean, and a 1."""
+def novelty_features(peaks: Floats, logits: Floats, known: Floats) -> Floats:
+    """Each channel's strength, the distance to the nearest known embeddings, the top logit's lead, and a 1."""
     # Not `@`: that would wake a pool of BLAS threads beside the workers.
-    similarity = np.partition(np.einsum("nc,c->n", known, embedding), -_NEIGHBOURS)[-_NEIGHBOURS:].mean()
-    evidence = logits.mean(axis=0)
-    return np.append(embedding, np.array([1 - similarity, evidence.max() - evidence.mean(), 1], np.float32))
+    similarity = np.partition(np.einsum("nc,c->n", known, embedding(peaks)), -_NEIGHBOURS)[-_NEIGHBOURS:].mean()
+    evidence, mean = logits.mean(axis=0), peaks.mean(axis=0)
+    # Unlike the embedding, these keep their scale, which gives a blank frame away. The root evens them out.
+    strengths = np.sign(mean) * np.sqrt(np.abs(mean))
+    return np.append(strengths, np.array([1 - similarity, evidence.max() - evidence.mean(), 1], np.float32))
 
 
 def strangeness(features: Floats, probe: Floats | None) -> float:

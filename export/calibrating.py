@@ -9,7 +9,7 @@ import numpy as np
 
 from alexserve.engine.graph import Floats
 from alexserve.engine.probabilities import mean_of_crops
-from alexserve.engine.trust import novelty_features, pictures_needed, strangeness
+from alexserve.engine.trust import embedding, novelty_features, pictures_needed, strangeness
 from alexserve.export.held_out import OTHER_CLASS, Outputs
 from alexserve.export.probe import fit_probe
 from alexserve.model.calibration import Calibration, Fit
@@ -33,7 +33,7 @@ def calibrate(served: Sequence[Outputs], classes: np.ndarray) -> Calibration | N
         return None
     if count < _FEW_PICTURES:
         log.warning("With only %d held-out pictures, prediction sets will be large and novelty coarse", count)
-    known = served[0].embeddings[10][labelled].astype(np.float16)
+    known = np.array([embedding(peaks) for peaks in served[0].peaks[labelled]], np.float16)
     fits = [
         _fit(outputs, crops, classes, known.astype(np.float32)) for outputs in served for crops in get_args(CropCount)
     ]
@@ -41,17 +41,17 @@ def calibrate(served: Sequence[Outputs], classes: np.ndarray) -> Calibration | N
 
 
 def _fit(outputs: Outputs, crops: CropCount, classes: np.ndarray, known: Floats) -> Fit:
-    logits, embeddings = outputs.logits[:, :crops], outputs.embeddings[crops]
+    logits, peaks = outputs.logits[:, :crops], outputs.peaks[:, :crops]
     labelled, others = np.flatnonzero(classes >= 0), np.flatnonzero(classes == OTHER_CLASS)
     temperature = best_temperature(logits[labelled], classes[labelled])
     probabilities = mean_of_crops(logits[labelled], temperature)[np.arange(len(labelled)), classes[labelled]]
 
     # An image must not be its own neighbour.
     features = np.array(
-        [novelty_features(embeddings[row], logits[row], np.delete(known, n, axis=0)) for n, row in enumerate(labelled)]
+        [novelty_features(peaks[row], logits[row], np.delete(known, n, axis=0)) for n, row in enumerate(labelled)]
     )
     if len(others):
-        other_features = np.array([novelty_features(embeddings[row], logits[row], known) for row in others])
+        other_features = np.array([novelty_features(peaks[row], logits[row], known) for row in others])
         probe, scores = fit_probe(features, classes[labelled], other_features)
     else:
         probe, scores = None, np.array([strangeness(row, None) for row in features], np.float32)

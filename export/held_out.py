@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import chain
-from typing import Final, NamedTuple, TypeVar, get_args
+from typing import Final, NamedTuple, TypeVar
 
 import numpy as np
 from loky import cpu_count
@@ -14,13 +14,12 @@ from tqdm import tqdm
 from alexserve.engine.graph import Floats
 from alexserve.engine.masks import Passes
 from alexserve.engine.runner import Output, Runner
-from alexserve.engine.trust import embedding
 from alexserve.export.drawings import draw_non_photos
 from alexserve.model.checkpoint import Checkpoint
 from alexserve.model.dataset import Dataset, fingerprint
 from alexserve.model.geometry import Picture
 from alexserve.model.labels import match_folders
-from alexserve.model.options import CropCount, Precision
+from alexserve.model.options import Precision
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -44,16 +43,17 @@ class Outputs(NamedTuple):
     precision: Precision
     logits: Floats
     """[pictures, 10 crops, classes]"""
-    embeddings: dict[CropCount, Floats]
+    peaks: Floats
+    """[pictures, 10 crops, channels]"""
 
     @classmethod
     def of(cls, precision: Precision, outputs: Sequence[Output]) -> "Outputs":
-        embeddings = {n: np.array([embedding(each.peaks[:n]) for each in outputs]) for n in get_args(CropCount)}
-        return cls(precision, np.array([each.logits[0] for each in outputs]), embeddings)
+        return cls(
+            precision, np.array([each.logits[0] for each in outputs]), np.array([each.peaks for each in outputs])
+        )
 
     def followed_by(self, more: "Outputs") -> "Outputs":
-        embeddings = {n: np.concatenate([own, more.embeddings[n]]) for n, own in self.embeddings.items()}
-        return Outputs(self.precision, np.concatenate([self.logits, more.logits]), embeddings)
+        return Outputs(self.precision, np.vstack([self.logits, more.logits]), np.vstack([self.peaks, more.peaks]))
 
 
 def evenly_spaced(items: Sequence[T], most: int) -> list[T]:
@@ -77,8 +77,13 @@ def truly_held_out(dataset: Dataset, checkpoint: Checkpoint, others: Sequence[Pi
     true_others = [picture for picture in others if fingerprint(picture) not in in_a_class]
     if len(true_others) < len(others):
         log.warning("Leaving out %d of the other images: they are also in a class", len(others) - len(true_others))
-    true_others += draw_non_photos(len(true_others) // _OTHERS_PER_GENERATED)
-    return HeldOut([dataset.pictures[row] for row in unseen], np.array(classes), true_others) if unseen else None
+    pictures = [dataset.pictures[row] for row in unseen]
+    return HeldOut(pictures, np.array(classes), with_non_photos(true_others)) if unseen else None
+
+
+def with_non_photos(others: list[Picture]) -> list[Picture]:
+    """People also send blank frames, screenshots and drawings, which a folder of other photos rarely has."""
+    return others + draw_non_photos(len(others) // _OTHERS_PER_GENERATED)
 
 
 def run_over(pictures: Sequence[Picture], runner: Runner) -> Outputs:

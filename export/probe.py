@@ -7,7 +7,7 @@ import numpy as np
 from alexserve.engine.graph import Floats
 
 _FOLDS: Final = 10
-_PENALTY: Final = 0.01
+_PENALTY: Final = 0.03
 _NEWTON_STEPS: Final = 12
 
 

@@ -11,7 +11,7 @@ from alexserve.model.architecture import Record
 from alexserve.model.options import CropCount, Precision
 
 EXTRA_PROBE_INPUTS: Final = 3
-"""After the embedding, a probe reads the distance to the nearest held-out images, the top logit's lead, and a 1."""
+"""Besides one for each channel: the distance to the nearest held-out images, the top logit's lead, and a 1."""
 
 
 def _unpack(value: object) -> np.ndarray:

@@ -36,8 +36,8 @@ def test_a_few_right_answers_do_not_make_a_model_certain():
 
 
 def calibration_of(logits, classes):
-    embeddings = np.random.default_rng(0).random((len(classes), 4), np.float32)
-    return calibrate([Outputs("fp32", logits, {1: embeddings, 10: embeddings})], classes)
+    peaks = np.random.default_rng(0).random((len(classes), 1, 4), np.float32)
+    return calibrate([Outputs("fp32", logits, peaks)], classes)
 
 
 def test_sets_reach_their_coverage_for_nine_calibrations_in_ten():

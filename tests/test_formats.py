@@ -1,28 +1,59 @@
-"""What earlier releases stored still opens. `format-1` was written by one, which gave `answer.json` for `scene()`."""
+"""What earlier releases stored still opens.
+
+They wrote everything in `tests/stored`, and `answer.json` is their answer for `scene()`. `unfinished-1` is the run that
+made `format-2`, stopped after three of its six epochs.
+"""
+
+import shutil
 
 import pytest
 
 from alexserve import Classifier, Result
 from alexserve.engine.graph import weights_in
-from alexserve.export.jobs import export_source
+from alexserve.export.jobs import export_source, train_and_export
+from alexserve.training.plan import Choices
+from tests.class_folders import write_classes
 from tests.pictures import scene
 from tests.processes import ROOT
 
-FOLDER = ROOT / "tests/format-1"
+STORED = ROOT / "tests/stored"
 
 
-def test_a_version_1_model_folder_gives_the_same_answer():
-    then = Result.model_validate_json((FOLDER / "answer.json").read_bytes())
-    with Classifier(FOLDER, precision="fp32") as classifier:
+def weights_of(folder):
+    return weights_in((folder / "model.onnx").read_bytes())
+
+
+@pytest.mark.parametrize("folder", [STORED / "format-1", STORED / "format-2"])
+def test_an_old_model_folder_gives_the_same_answer(folder):
+    then = Result.model_validate_json((folder / "answer.json").read_bytes())
+    with Classifier(folder, precision="fp32") as classifier:
         now = classifier.predict(scene())
     assert (now.prediction_set, now.novelty) == (then.prediction_set, then.novelty)
     probabilities = [{each.label: each.probability for each in result.predictions} for result in (now, then)]
     assert probabilities[0] == pytest.approx(probabilities[1], abs=1e-5)
 
 
-def test_a_version_1_checkpoint_exports_the_same_network(tmp_path):
-    export_source(str(FOLDER), tmp_path, None, None)
-    ours, theirs = (weights_in((folder / "model.onnx").read_bytes()) for folder in (tmp_path, FOLDER))
+@pytest.mark.parametrize("folder", [STORED / "format-1", STORED / "format-2"])
+def test_an_old_checkpoint_exports_the_same_network(folder, tmp_path):
+    export_source(str(folder), tmp_path, None, None)
+    ours, theirs = weights_of(tmp_path), weights_of(folder)
     assert ours.keys() == theirs.keys()
     for name, weight in theirs.items():
         assert ours[name] == pytest.approx(weight, rel=1e-5)
+
+
+def test_an_old_unfinished_run_goes_on_from_where_it_stopped(tmp_path, caplog):
+    caplog.set_level("INFO", "alexserve")
+    data = shutil.copytree(STORED / "unfinished-1", tmp_path / "data")
+    write_classes(data / "val", 2)
+    (run := tmp_path / "run").mkdir()
+    shutil.move(data / "progress.pt", run)
+    train_and_export(data, run, Choices(), resume=True)
+    assert "Resuming after epoch 3" in caplog.text
+    assert len((run / "metrics.csv").read_text().splitlines()) == 1 + 6
+    # Not to the bit, as another CPU rounds differently.
+    assert weights_of(run)["fc8.weight"] == pytest.approx(weights_of(STORED / "format-2")["fc8.weight"], abs=0.05)
+
+    finished = shutil.copytree(STORED / "format-2", tmp_path / "finished")
+    train_and_export(data, finished, Choices(), resume=True)
+    assert "already finished" in caplog.text
