@@ -23,7 +23,8 @@ _PRIMARIES: Final = {  # the chromaticities of red, green, blue and white
     12: (*_P3, _D65),  # Display P3
 }
 _BRADFORD: Final = np.array([[0.8951, 0.2664, -0.1614], [-0.7502, 1.7135, 0.0367], [0.0389, -0.0685, 1.0296]])
-_WHITE_NITS: Final = 203  # HDR's reference white, by ITU-R BT.2408. Brighter highlights are clipped.
+_WHITE_NITS: Final = 203  # HDR's reference white, by ITU-R BT.2408
+_NEARLY_WHITE: Final = 1.1  # rounding and compression take white this far
 _HLG_PEAK_NITS: Final = 1000
 _BLOCK_PIXELS: Final = 1 << 16
 _STEPS: Final = 1 << 14
@@ -69,20 +70,38 @@ class Cicp(NamedTuple):
         has_its_primaries = self.primaries == _BT709 or self.primaries not in _PRIMARIES
         return has_its_primaries and _TO_LINEAR.get(self.transfer, _srgb) is _srgb and self.full_range
 
-    def apply(self, image: Image.Image) -> Image.Image:
+
+class CicpTransform:
+    """HDR's highlights are rolled off, and only as far as the image needs: `sample` shows how bright it gets."""
+
+    def __init__(self, cicp: Cicp, sample: Image.Image) -> None:
         levels = np.arange(256)
-        signal = levels / 255 if self.full_range else np.clip((levels - 16) / 219, 0, 1)
-        to_linear = _TO_LINEAR.get(self.transfer, _srgb)(signal).astype(np.float32)
-        to_srgb, luminance = _matrices(self.primaries if self.primaries in _PRIMARIES else _BT709)
+        signal = levels / 255 if cicp.full_range else np.clip((levels - 16) / 219, 0, 1)
+        self._is_hlg = cicp.transfer == _HLG
+        self._to_linear = _TO_LINEAR.get(cicp.transfer, _srgb)(signal).astype(np.float32)
+        self._to_srgb, self._luminance = _matrices(cicp.primaries if cicp.primaries in _PRIMARIES else _BT709)
+        self._peak = 1.0
+        if cicp.transfer in (_PQ, _HLG):
+            brightest = self._light(np.asarray(sample.convert("RGB")).reshape(-1, 3)).max(0)
+            self._peak = float(np.percentile(brightest, 99))
+
+    def apply(self, image: Image.Image) -> Image.Image:
         pixels = np.array(image.convert("RGB"))
         for block in np.array_split(pixels.reshape(-1, 3), pixels.size // (3 * _BLOCK_PIXELS) + 1):
-            # Not a matrix product, for which BLAS would start threads of its own.
-            light = to_linear.take(block.T)
-            if self.transfer == _HLG:
-                light *= np.einsum("c,cp->p", luminance, light) ** 0.2 * (_HLG_PEAK_NITS / _WHITE_NITS)
-            light = np.einsum("oc,cp->op", to_srgb, light).clip(0, 1)
-            block[:] = _srgb_levels().take((light * _STEPS + 0.5).astype(np.intp)).T
+            light = self._light(block)
+            if self._peak > _NEARLY_WHITE:  # Reinhard's curve, which takes the peak to white
+                brightest = light.max(0)
+                light *= (1 + brightest / self._peak**2) / (1 + brightest)
+            block[:] = _srgb_levels().take((light.clip(0, 1) * _STEPS + 0.5).astype(np.intp)).T
         return Image.fromarray(pixels)
+
+    def _light(self, pixels: NDArray[np.uint8]) -> _Floats:
+        """[pixels, 3] -> [3, pixels] of linear sRGB. Not by matrix products, for which BLAS would start threads."""
+        light: _Floats = self._to_linear.take(pixels.T)
+        if self._is_hlg:
+            light *= np.einsum("c,cp->p", self._luminance, light) ** 0.2 * (_HLG_PEAK_NITS / _WHITE_NITS)
+        converted: _Floats = np.einsum("oc,cp->op", self._to_srgb, light)
+        return converted
 
 
 @cache

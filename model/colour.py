@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageCms
 from PIL.TiffImagePlugin import BITSPERSAMPLE, PHOTOMETRIC_INTERPRETATION, SAMPLEFORMAT, TiffImageFile
 
-from alexserve.model.cicp import Cicp
+from alexserve.model.cicp import Cicp, CicpTransform
 from alexserve.model.errors import TooLarge, UnreadableImage
 from alexserve.model.image_file import LARGEST_METADATA
 
@@ -31,7 +31,7 @@ class Colours:
             raise UnreadableImage(SIGNED_LEVELS)
         self._image = image
         self._mode = "L" if image.mode in _GREY_MODES else "CMYK" if image.mode == "CMYK" else "RGB"
-        self._transform = _to_srgb(image.info, self._mode)
+        self._transform = _to_srgb(image, self._mode)
 
     def as_shown(self, part: Image.Image) -> Image.Image:
         """sRGB, with white behind any transparency. Plain grey stays in mode L, and RGBX as it is, to save time."""
@@ -51,16 +51,22 @@ class Colours:
         return Image.composite(part, Image.new(part.mode, part.size, "white"), opacity) if opacity else part
 
 
-def _to_srgb(info: dict[Any, Any], mode: str) -> ImageCms.ImageCmsTransform | Cicp | None:
-    profile, cicp = info.get("icc_profile"), info.get("cicp")
+def _to_srgb(image: Image.Image, mode: str) -> ImageCms.ImageCmsTransform | CicpTransform | None:
+    profile, cicp = image.info.get("icc_profile"), image.info.get("cicp")
     if isinstance(profile, bytes) and profile[36:40] == b"acsp":  # the signature of every profile
         if len(profile) > LARGEST_METADATA:
             raise TooLarge(f"the image's colour profile is over the limit of {LARGEST_METADATA / 1e6:.1f} MB")
         build = _transform if len(profile) <= _LARGEST_CACHED_PROFILE else _transform.__wrapped__
         return build(profile, mode)
-    if not cicp and (nclx := info.get("nclx_profile")):  # from pillow-heif
+    if not cicp and (nclx := image.info.get("nclx_profile")):  # from pillow-heif
         cicp = Cicp(nclx["color_primaries"], nclx["transfer_characteristics"])
-    return cicp if isinstance(cicp, Cicp) and not cicp.is_srgb() else None
+    if not isinstance(cicp, Cicp) or cicp.is_srgb():
+        return None
+    sample = image.resize((64, 64), Image.Resampling.NEAREST)
+    if sample.mode in _DEEP_GREY_MODES:
+        sample = _grey_to_8_bits(sample, *_black_and_white(image))
+    sample.info.pop("transparency", None)  # or converting a palette would warn
+    return CicpTransform(cicp, sample)
 
 
 def _black_and_white(image: Image.Image) -> tuple[int, int]:

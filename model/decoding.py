@@ -4,6 +4,7 @@ import os
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO, Final, NamedTuple, TypeVar
@@ -14,10 +15,10 @@ from PIL import ExifTags, Image
 from alexserve.model.errors import AlexserveError, TooLarge, UnreadableImage, one_line
 from alexserve.model.formats import HEAD_SIZE, READERS, format_of, why_unopened
 from alexserve.model.geometry import PICTURE_SIZE, Box, Picture
-from alexserve.model.image_file import ImageFile, Reader, TooManyParts
+from alexserve.model.image_file import ImageFile, Reader, TooManyParts, require_bytes
 from alexserve.model.options import MAX_MEGAPIXELS
 from alexserve.model.own_process import in_own_process
-from alexserve.model.pixel_budget import BYTES_PER_PIXEL, PixelBudget
+from alexserve.model.pixel_budget import BYTES_PER_PIXEL, PixelBudget, most_bytes
 from alexserve.model.resizing import resize
 from alexserve.model.tiff_tags import exif_orientation
 
@@ -28,6 +29,7 @@ _LONGEST_STREAM: Final = 256_000_000
 _PREVIEW_SIDE: Final = 1024
 # Codecs copy and free their buffers with the GIL held. Beyond this, that would stall other threads noticeably.
 _MOST_BYTES_IN_THIS_PROCESS: Final = 256 << 20
+_BYTES_OF_A_PROCESS: Final = 50e6
 _LEAST_SECONDS: Final = 0.0005
 _PARTS_TO_ESTIMATE_BY: Final = 200
 _SECONDS_IF_UNKNOWN: Final = 1.0
@@ -120,16 +122,16 @@ class Decoder:
                 _require_within_limits(source.size, self._max_pixels)
                 source.load()  # first, because loading turns a TIFF upright and finds a PNG's trailing EXIF
                 return view(_Frame(source, _orientation_of(source), source.size))
-        with (
-            _inspected(source, self._max_pixels) as reader,
-            self._budget.holding(round(reader.peak_bytes() / BYTES_PER_PIXEL)),
-        ):
-            if reader.peak_bytes() <= _MOST_BYTES_IN_THIS_PROCESS:
-                return _load_and_view(reader, view)
+        with _inspected(source, self._max_pixels) as reader:
+            if (memory := reader.peak_bytes()) <= _MOST_BYTES_IN_THIS_PROCESS:
+                with self._budget.holding(round(memory / BYTES_PER_PIXEL)):
+                    return _load_and_view(reader, view)
             # The other process may know no such path, as with /dev/stdin.
             stream = reader.file.stream
             portable = stream.getvalue() if isinstance(stream, BytesIO) else Path(os.fsdecode(source)).resolve()
-            return in_own_process(_view_large_file, portable, view, self._max_pixels)
+            memory += _BYTES_OF_A_PROCESS + (len(portable) if isinstance(portable, bytes) else 0)
+            with self._budget.holding(round(memory / BYTES_PER_PIXEL)):
+                return in_own_process(partial(_view_large_file, portable, view, self._max_pixels))
 
 
 def _require_within_limits(size: tuple[int, int], max_pixels: int) -> None:
@@ -176,6 +178,7 @@ def _inspected(source: str | os.PathLike[str] | bytes, max_pixels: int) -> Itera
             reader = READERS[name](file)
             _require_within_limits(reader.size, max_pixels)
             reader.inspect()
+            require_bytes("decoding the image", round(reader.peak_bytes()), most_bytes(max_pixels))
             yield reader
 
 

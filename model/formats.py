@@ -52,5 +52,5 @@ def why_unopened(head: bytes) -> str:
         return f"the {name} file is damaged, cut short, or of a kind that cannot be read"
     for marker, kind in _OTHER_FILES.items():
         if marker in head.lower():
-            return f"this is {kind}, not a picture made of pixels: {_ADVICE}"
-    return f"this is not a picture in a known format: {_ADVICE}"
+            return f"this is {kind}, not an image made of pixels: {_ADVICE}"
+    return f"this is not an image in a known format: {_ADVICE}"

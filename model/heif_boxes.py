@@ -24,6 +24,8 @@ class Item:
     kind_at: int = 0
     size: tuple[int, int] = (0, 0)
     nclx: bytes = b""
+    has_rich_samples: bool = False
+    """More than 8 bits, or more colour than 4:2:0."""
     extents: list[tuple[int, int]] = field(default_factory=list)
     """The start and length of each piece of its data."""
     inputs: list["Item"] = field(default_factory=list, repr=False)
@@ -125,6 +127,11 @@ class Container:
             item.size = struct.unpack(">4xII", self._file.at(box.start, 12))
         elif box.kind == b"colr" and (content := self._file.at(box.start, 11)).startswith(b"nclx"):
             item.nclx = content[4:]
+        elif box.kind == b"av1C":
+            item.has_rich_samples = self._file.at(box.start + 2, 1)[0] & 0x4C != 0x0C
+        elif box.kind == b"hvcC":
+            chroma_format, extra_bits = self._file.at(box.start + 16, 2)
+            item.has_rich_samples = chroma_format & 3 > 1 or extra_bits & 7 > 0
 
     def _read_references(self, iref: Box) -> None:
         id_size = 4 if self._file.at(iref.start, 1)[0] else 2
@@ -149,4 +156,5 @@ class Container:
             )
             same_length, first_length = struct.unpack(">4xI4xI", self._file.at(tables[b"stsz"], 16))
             nclx = description.partition(b"colrnclx")[2][:7]
-            yield Item(b"av01", 0, (width, height), nclx, [(int.from_bytes(start), same_length or first_length)])
+            extent = int.from_bytes(start), same_length or first_length
+            yield Item(b"av01", size=(width, height), nclx=nclx, extents=[extent])

@@ -6,14 +6,14 @@ import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from alexserve.model.errors import AlexserveError, TooLarge
 
 _Result = TypeVar("_Result")
 
 
-def in_own_process(function: Callable[..., _Result], *arguments: Any) -> _Result:
+def in_own_process(function: Callable[[], _Result]) -> _Result:
     """Not multiprocessing, which would run the main script of a program that merely uses a `Classifier`."""
     command = [sys.executable, "-P", "-m", __name__]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path)), "OPENBLAS_NUM_THREADS": "1"}
@@ -23,7 +23,7 @@ def in_own_process(function: Callable[..., _Result], *arguments: Any) -> _Result
     with child:
         assert child.stdin and child.stdout  # noqa: PT018
         with suppress(BrokenPipeError), child.stdin:
-            pickle.dump((function, arguments), child.stdin)
+            pickle.dump(function, child.stdin)
         reply = child.stdout.read()
     if child.returncode:
         raise TooLarge(f"decoding the image ended its process (status {child.returncode}), probably for lack of memory")
@@ -34,9 +34,9 @@ def in_own_process(function: Callable[..., _Result], *arguments: Any) -> _Result
 
 
 def _answer_one_call() -> None:
-    function, arguments = pickle.load(sys.stdin.buffer)
+    function = pickle.load(sys.stdin.buffer)
     try:
-        outcome = function(*arguments)
+        outcome = function()
     except AlexserveError as error:
         outcome = error
     pickle.dump(outcome, sys.stdout.buffer)

@@ -14,6 +14,11 @@ BYTES_PER_PIXEL: Final = 4
 Image.core.set_block_size(max(Image.core.get_block_size(), 64 << 20))  # type: ignore[attr-defined]
 
 
+def most_bytes(max_pixels: int) -> int:
+    """For any one image: what the largest WebP takes, with the copies of its file."""
+    return 16 * max_pixels + 400_000_000
+
+
 class PixelBudget:
     """A small image never waits, and is not counted: each thread has only one at a time."""
 

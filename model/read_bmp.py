@@ -25,7 +25,7 @@ class BmpReader(Reader):
         self.size, self._has_runs = (width, abs(height)), compression in _RUN_LENGTH_CODED
 
     def seconds(self) -> float:
-        return self.pixels * 1e-7 + min(self.file.size, 4 * self.pixels) * 5e-7 if self._has_runs else super().seconds()
+        return self.pixels * 2e-7 + min(self.file.size, 4 * self.pixels) * 5e-7 if self._has_runs else super().seconds()
 
     def inspect(self) -> None:
         if not self._has_runs:

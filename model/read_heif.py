@@ -6,7 +6,7 @@ from io import BytesIO
 from typing import Final
 
 import pillow_heif
-from PIL import Image
+from PIL import Image, ImageFile
 from PIL.AvifImagePlugin import AvifImageFile
 
 from alexserve.model.av1 import coded_pixels
@@ -24,13 +24,9 @@ class HeifReader(Reader):
 
     def read_header(self) -> None:
         self._container = container = Container(self.file)
-        # libavif prefers a sequence to the primary image, unless the file's brand is that of a still image.
-        shows_tracks = container.tracks and not (container.primary and self.file.at(8, 4) == b"avif")
-        if shows_tracks:
-            self._parts = list(container.tracks)
-        elif container.primary:
-            self._parts = [container.primary]
-        else:
+        # libavif shows either, depending on the file's brands.
+        self._parts = container.tracks + ([container.primary] if container.primary else [])
+        if not self._parts:
             raise ValueError("it has no primary image")
         self.size = max((part.size for part in self._parts), key=math.prod)
         for part in self._parts:  # the list grows, until the limit on parts if an image is made of itself
@@ -40,6 +36,8 @@ class HeifReader(Reader):
         counts = [(self._pixels_of(part), part.kind == b"grid") for part in self._parts]
         self._pixels = max(sum(pixels for pixels, is_grid in counts if not is_grid), *(pixels for pixels, _ in counts))
         self.bytes_per_pixel, self.seconds_per_pixel = (10, 3e-8) if self._is_avif else (8, 5e-8)
+        if any(part.has_rich_samples for part in self._parts):
+            self.bytes_per_pixel, self.seconds_per_pixel = 16, 2 * self.seconds_per_pixel
         self.coded_bytes = container.end
 
     def _pixels_of(self, item: Item) -> int:
@@ -68,7 +66,8 @@ class HeifReader(Reader):
                 stream.seek(item.kind_at)
                 stream.write(b"skip")
         stream.seek(0)
-        image = loaded(AvifImageFile(stream) if self._is_avif else pillow_heif.HeifImageFile(stream))
+        plugin: type[ImageFile.ImageFile] = AvifImageFile if self._is_avif else pillow_heif.HeifImageFile
+        image = loaded(plugin(stream))
         self.size = image.size  # libheif has cropped and turned it
         self.orientation = exif_orientation(image.info.get("exif") or b"")  # Pillow's way to report libavif's turn
         if not image.info.get("icc_profile") and (nclx := next((part.nclx for part in self._parts if part.nclx), b"")):

@@ -8,7 +8,7 @@ from io import BytesIO
 from typing import Final
 
 import numpy as np
-import simplejpeg
+import simplejpeg  # type: ignore[import-untyped]
 from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile
 
@@ -38,7 +38,7 @@ class JpegReader(Reader):
         self._header, self._kind = bytearray(b"\xff\xd8"), 0
         self._exif: list[tuple[int, int]] = []
         self._profile: list[tuple[int, int]] = []
-        for marker, start, length in _segments(self.file, 2, self.file.size, _LARGEST_HEADER):
+        for marker, start, length in _segments(self.file, 2, self.file.size, bytes_per_part=4):
             if marker == _SOS:
                 break
             if marker in _TABLES or marker in _FRAMES:
@@ -100,7 +100,7 @@ class JpegReader(Reader):
             return
         unfinished = {component: set(range(64)) for component in self._components}
         scans, limit = 0, self._most_scans()
-        for marker, start, length in _segments(self.file, self._start, self._start + self.coded_bytes, self.file.size):
+        for marker, start, length in _segments(self.file, self._start, self._start + self.coded_bytes, 1 << 14):
             if marker != _SOS:
                 continue
             if (scans := scans + 1) > limit:
@@ -156,15 +156,17 @@ class JpegReader(Reader):
         return Image.frombuffer(self._mode, (width, height), pixels, "raw", self._mode, 0, 1)
 
 
-def _segments(file: ImageFile, position: int, end: int, most_skipped: int) -> Iterator[tuple[int, int, int]]:
-    """Each one's marker, and the start and length of its content, up to the end marker."""
-    skipped = 0
+def _segments(file: ImageFile, position: int, end: int, bytes_per_part: int) -> Iterator[tuple[int, int, int]]:
+    """Each one's marker, and the start and length of its content, up to the end marker.
+
+    What lies between them, which is junk or a scan's data, counts towards the file's limit on parts.
+    """
     while position < end:
         head = file.at(position, 4)
         if not _MARKER.match(head):
-            found = _find_marker(file, position, min(end, position + most_skipped + 1))
-            skipped, position = skipped + found - position, found
-            require_bytes("the junk between the JPEG file's segments", skipped, most_skipped)
+            found = _find_marker(file, position, min(end, position + bytes_per_part * file.most_parts))
+            file.count_parts((found - position) // bytes_per_part)
+            position = found
         elif head[1] == _EOI or len(head) < 4:
             return
         else:
@@ -176,8 +178,6 @@ def _segments(file: ImageFile, position: int, end: int, most_skipped: int) -> It
 def _find_marker(file: ImageFile, start: int, end: int) -> int:
     """Where the next one starts, or else `end`."""
     for position in range(start, end, _SEARCH_BLOCK):
-        if found := _MARKER.search(file.at(position, _SEARCH_BLOCK + 1)):
-            file.count_parts(found.start() >> 9)
+        if found := _MARKER.search(file.at(position, min(_SEARCH_BLOCK, end - position) + 1)):
             return position + found.start()
-        file.count_parts(2)
     return end

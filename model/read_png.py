@@ -55,7 +55,10 @@ class PngReader(Reader):
         image = _decode(stream)
 
         self.orientation = exif_orientation(metadata.get(b"eXIf") or _exif_in_text(metadata))
-        if len(cicp := metadata.get(b"cICP", b"")) == 4 and (colours := Cicp(*cicp[:2], bool(cicp[3]))).is_known():
+        if (
+            len(cicp := metadata.get(b"cICP", b"")) == 4
+            and (colours := Cicp(cicp[0], cicp[1], bool(cicp[3]))).is_known()
+        ):
             image.info["cicp"] = colours  # in PNG, it overrides a profile
         elif profile := metadata.get(b"iCCP"):
             image.info["icc_profile"] = _inflated(profile)

@@ -19,7 +19,7 @@ from alexserve.model.tiff_tags import Directory, Tag, longs, replace_directory
 
 # libtiff prints its errors, which Pillow raises as well. Where it is linked statically, it cannot be reached.
 with suppress(AttributeError, OSError):
-    ctypes.CDLL(Image.core.__file__).TIFFSetErrorHandler(None)
+    ctypes.CDLL(Image.core.__file__).TIFFSetErrorHandler(None)  # type: ignore[attr-defined]
 
 _FAX_OPTIONS: Final = (292, 293)
 _OLD_JPEG_TABLES: Final = range(512, 522)
@@ -29,7 +29,9 @@ _DESCRIBING_PIXELS: Final = (
     *(Tiff.PHOTOMETRIC_INTERPRETATION, Tiff.COLORMAP, Tiff.COMPRESSION, Tiff.PREDICTOR, Tiff.JPEGTABLES),
     *(ExifTags.Base.Orientation, *_FAX_OPTIONS, *_OLD_JPEG_TABLES, *_YCBCR),
 )
-_MOST_VALUES: Final = 4096
+_MOST_VALUES: Final = {  # Pillow warns of a tag with more than it expects
+    tag: 4096 if tag == Tiff.JPEGTABLES else TiffTags.lookup(tag).length or 4096 for tag in _DESCRIBING_PIXELS
+}
 _UNCOMPRESSED, _OLD_JPEG = 1, 6
 _BYTE_CODECS: Final = {_UNCOMPRESSED, 5, 8, 32773, 32946, 34925, 50000}  # LZW, Deflate, PackBits, LZMA and Zstandard
 _IMAGE_CODECS: Final = {2, 3, 4, _OLD_JPEG, 7, 32771, 32809}  # fax, JPEG and ThunderScan
@@ -37,7 +39,7 @@ _UNSIGNED, _SIGNED, _FLOAT = 1, 2, 3
 _HORIZONTAL_PREDICTOR, _FLOAT_PREDICTOR = 2, 3
 _MODES: Final = {0: "L", 1: "L", 2: "RGB", 5: "CMYK"}  # by photometric interpretation
 _BLOCK_BYTES: Final = 1 << 20
-_LARGEST: Final = 2_600_000_000
+_LARGEST: Final = 4_000_000_000  # the rewritten file has offsets of 32 bits
 
 
 class TiffReader(Reader):
@@ -73,7 +75,8 @@ class TiffReader(Reader):
         return min((128 << 20) + 2 * self._raw_bytes, _LARGEST)
 
     def peak_bytes(self) -> float:
-        return 8 * self.pixels + self.coded_bytes + (self._raw_bytes if self._samples * self._bits > 32 else 0)
+        raw_copies = (self._compression != _UNCOMPRESSED) + self._needs_own_layout()
+        return 8 * self.pixels + self.coded_bytes + raw_copies * self._raw_bytes
 
     def seconds(self) -> float:
         return super().seconds() + self._raw_bytes * 4e-9 + self._planes * self._across * self._down * 2e-5
@@ -96,6 +99,8 @@ class TiffReader(Reader):
         )
         if (count := max(needed, tags.count(offsets))) > (limit := 16_384 + math.prod(self.size) // 1024):
             raise TooLarge(f"the TIFF has {count:,} strips or tiles, over the limit of {limit:,} for its size")
+        if self._planes > 1 and count > needed:
+            raise ValueError("it has more strips or tiles than its planes can hold")
         self._places = {tag: tags.tag(tag, needed).values for tag in (offsets, lengths) if tags.count(tag)}
         if self._compression != _OLD_JPEG:  # which has its data elsewhere, too
             self._offsets = self._places.get(offsets, np.empty(0)).astype(float)
@@ -141,20 +146,20 @@ class TiffReader(Reader):
         return is_plain and (self._planes > 1 or (self._bits, self._samples) == (16, 2))
 
     def _by_pillow(self, stream: BytesIO) -> Image.Image:
-        tags = {tag: self._tags.tag(tag, _MOST_VALUES) for tag in _DESCRIBING_PIXELS if self._tags.count(tag)}
+        tags = {tag: self._tags.tag(tag, most) for tag, most in _MOST_VALUES.items() if self._tags.count(tag)}
         tags |= {tag: Tag(TiffTags.LONG, values) for tag, values in self._places.items()}
         tags[Tiff.PLANAR_CONFIGURATION] = longs(2 if self._planes > 1 else 1)
         if self._is_tiled:
             tags |= {Tiff.TILEWIDTH: longs(self._segment[0]), Tiff.TILELENGTH: longs(self._segment[1])}
         else:
             tags[Tiff.ROWSPERSTRIP] = longs(self._segment[1])
-        try:
-            return self._decode(stream, self.size, tags)
-        except SyntaxError as error:
-            raise UnreadableImage(
-                f"this kind of TIFF cannot be read ({self._samples} samples of {self._bits} bits, sample format "
-                f"{self._format}, photometric interpretation {self._photometric}): save it as 8- or 16-bit RGB"
-            ) from error
+        if self._planes > 1 or self._samples <= Tiff.MAX_SAMPLESPERPIXEL:  # Pillow would log its refusal of more
+            with suppress(SyntaxError):
+                return self._decode(stream, self.size, tags)
+        raise UnreadableImage(
+            f"this kind of TIFF cannot be read ({self._samples} samples of {self._bits} bits, sample format "
+            f"{self._format}, photometric interpretation {self._photometric}): save it as 8- or 16-bit RGB"
+        )
 
     def _decode(self, stream: BytesIO, size: tuple[int, int], tags: dict[int, Tag]) -> Image.Image:
         tags = tags | {Tiff.IMAGEWIDTH: longs(size[0]), Tiff.IMAGELENGTH: longs(size[1])}
@@ -222,4 +227,4 @@ class TiffReader(Reader):
             samples = samples.cumsum(1, samples.dtype)
         if self._format == _FLOAT:
             return to_8_bits(samples.view(f"f{size}")[..., : len(_MODES[self._photometric]) + 1], 0, 1)
-        return (samples >> (self._bits - 8)).astype(np.uint8)
+        return np.asarray(samples >> (self._bits - 8), np.uint8)

@@ -53,7 +53,7 @@ class Directory:
         per_value = 2 if kind == TiffTags.RATIONAL else 1
         wanted = min(count, most or count) * per_value
         if count * per_value * number.itemsize > len(data):
-            data = self._file.at(*self._offset.unpack(data), wanted * number.itemsize)
+            data = self._file.at(self._offset.unpack(data)[0], wanted * number.itemsize)
         return Tag(kind, np.frombuffer(data, number, min(wanted, len(data) // number.itemsize)))
 
     def first(self, tag: int, default: int = 0) -> int:

@@ -51,7 +51,7 @@ REFUSED = {
     "jpeg scans": (lambda: odd.jpeg_with_scans(5000), "more than 100 scans"),
     "jpeg scans for its size": (lambda: odd.jpeg_with_scans(60, 4000), "more than 32 scans"),
     "jpeg markers": (lambda: odd.jpeg_with(b"\xff\xfe\0\2" * 10**6), "too many .* limited to 66,"),
-    "jpeg junk": (lambda: odd.jpeg_with(b"\xff" * 10**7), "junk .* limit of 0.3 MB"),
+    "jpeg junk": (lambda: odd.jpeg_with(b"\xff" * 10**7), "too many"),
     "jpeg tables": (lambda: odd.jpeg_with((b"\xff\xdb\xfd\xea" + bytes(65_000)) * 99), "header .* limit of 0.3 MB"),
     "png chunks": (lambda: odd.png_with(odd.png_chunk(b"IDAT", b"") * 10**6), "too many .* limited to 67,"),
     "png profile": (lambda: png_with_profile_of(30 << 20), "profile is over the limit of 16.8 MB"),
@@ -61,6 +61,10 @@ REFUSED = {
     "tiff strips": (lambda: odd.tiff_with_strips(2_000_000, 16), "2,000,000 strips .* limit of 16,384"),
     "tiff rows": (lambda: odd.tiff_with_strips(10**6, 10**6), "1,000,000 strips"),
     "tiff samples": (lambda: odd.tiff_by_tags(999, 999, {277: [60_000], 273: [8]}), "pixel data .* limit of 182"),
+    "tiff memory": (
+        lambda: odd.tiff_by_tags(14_000, 14_000, {258: [32], 259: [8], 262: [2], 273: [8], 277: [3], 339: [3]}),
+        "decoding the image takes .* limit of 3,760",
+    ),
     "tiff tags": (lambda: b"II+\0\x08\0\0\0" + struct.pack("<QQ", 16, 10**9), "tags, over the limit of 4,096"),
     "tiff overlaps": (
         lambda: odd.tiff_by_tags(1, 999, {259: [32773], 273: [8] * 999, 278: [1], 279: [10**6] * 999}, bytes(10**6)),

@@ -179,13 +179,13 @@ def test_a_long_strip_is_not_blown_up():
     ("content", "cause"),
     [
         (b"", "empty"),
-        (b"Dear reader,\n", "not a picture"),
+        (b"Dear reader,\n", "not an image"),
         (b"%PDF-1.7\n", "PDF"),
         (b'<?xml version="1.0"?>\n<svg/>', "SVG"),
         (b"<!DOCTYPE html><title>404</title>", "web page"),
         (photo()[:3000], "cut short"),
         (photo()[:20], "JPEG file is damaged"),
-        *[(encoded(scene(), other), "not a picture in a known format") for other in ("PPM", "EPS", "ICO", "TGA")],
+        *[(encoded(scene(), other), "not an image in a known format") for other in ("PPM", "EPS", "ICO", "TGA")],
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

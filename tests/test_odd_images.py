@@ -139,6 +139,13 @@ def test_colour_that_is_named_by_numbers_is_converted(file_format, primaries, tr
     assert difference(decode(file), decode(IMAGE)) < 4 < difference(decode(stored), decode(IMAGE))
 
 
+def test_hdr_highlights_keep_their_detail():
+    light = np.linspace(0, 5, 256)[None, :, None].repeat(256, 0).repeat(3, 2)
+    stored = Image.fromarray(np.rint(255 * pq_curve(light)).astype(np.uint8))
+    row = decode(odd.png_with(odd.png_chunk(b"cICP", bytes([9, 16, 0, 1])), image=stored))[0, :, 0]
+    assert 180 < row[51] < row[102] < row[153] < row[204] < row[255] == 255
+
+
 @pytest.mark.parametrize("byteorder", "<>")
 @pytest.mark.parametrize("planar", [False, True])
 @pytest.mark.parametrize(("dtype", "white"), [("u1", 255), ("u2", 65535), ("f2", 1), ("f4", 1), ("f8", 1)])
