@@ -41,7 +41,7 @@ class Settings(BaseModel):
         MAX_MEGAPIXELS, gt=0, title="MP", description="The largest image, and the most being decoded at once."
     )
     max_samples: int = Field(1024, ge=2, title="N", description="The most dropout samples in a request.")
-    max_queued_mb: float = Field(300, gt=0, title="MB", description="Uploads held at once. Beyond it: 503.")
+    max_queued_mb: float = Field(300, gt=0, title="MB", description="Uploads and replies held. Beyond it: 503.")
     upload_timeout: float = Field(30, gt=0, title="SECONDS", description="How long an upload or a reply may stall.")
     max_connections: int = Field(2048, ge=1, title="N", description="Beyond it, the longest silent one is closed.")
     drain_timeout: float = Field(25, ge=0, le=86_400, title="SECONDS", description="How long to wait after SIGTERM.")
