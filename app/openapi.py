@@ -1,4 +1,4 @@
-"""Request bodies in the OpenAPI description. Routes read their own bodies, so FastAPI cannot derive them."""
+"""Bodies in the OpenAPI description. Routes read and write their own, so FastAPI cannot derive them."""
 
 import base64
 from collections.abc import Mapping
@@ -42,6 +42,7 @@ def _example_image() -> str:
 
 EXAMPLE_IMAGE: Final = _example_image()
 IMAGES_BODY: Final = request_body(Base64Images, {"image": EXAMPLE_IMAGE})
+BINARY_REPLY: Final = {"content": {"application/octet-stream": {"schema": _FILE}}}
 PREVIEW_REPLY: Final = {
     "content": {"image/jpeg": {"schema": {"type": "string", "format": "binary"}}},
     "headers": {

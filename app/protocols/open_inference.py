@@ -12,7 +12,7 @@ from alexserve.app.admission import Admission, CountedResponse
 from alexserve.app.api_key import key_checks
 from alexserve.app.compression import accepted_encoding, compressed
 from alexserve.app.errors import error_responses
-from alexserve.app.openapi import EXAMPLE_IMAGE, request_body
+from alexserve.app.openapi import BINARY_REPLY, EXAMPLE_IMAGE, request_body
 from alexserve.app.protocols.common import VERSION, model_at
 from alexserve.app.protocols.error_shapes import ErrorMessage
 from alexserve.app.protocols.tensors import (
@@ -107,7 +107,9 @@ def open_inference_routes(service: Service) -> APIRouter:
 def _model_routes(service: Service, path: str, from_path: object) -> APIRouter:
     router = APIRouter(prefix=path)
 
-    @router.post("/infer", response_model=InferReply, openapi_extra=request_body(InferRequest, _EXAMPLE, form=False))
+    body = request_body(InferRequest, _EXAMPLE, form=False)
+
+    @router.post("/infer", response_model=InferReply, responses={200: BINARY_REPLY}, openapi_extra=body)
     async def infer(
         request: Request, model: Annotated[LoadedModel, from_path], crops: Annotated[CropChoice, Query()] = Crops.TEN
     ) -> Response:
