@@ -1,4 +1,7 @@
-"""Which part of a picture an answer rests on: blank each cell of the last feature map in turn, and rerun the head."""
+"""Which part of an image an answer rests on: run the head on each cell of the last feature map by itself.
+
+Blanking one cell at a time points at the object less often, since its neighbours make up for it.
+"""
 
 from typing import Final
 
@@ -12,13 +15,13 @@ _CELL_STRIDE: Final = 32  # in pixels: the product of the network's strides
 
 
 def heatmap(logits: Floats, label: int) -> list[list[float]]:
-    """How far each blank lowers the label's log odds, scaled so that the largest fall is 1.
+    """How far each cell raises the label's log odds above a blank map's, scaled so that the largest rise is 1.
 
-    `logits` is [1 + cells, classes]: untouched, and then without each cell.
+    `logits` is [1 + cells, classes]: with no cell, and then with each one alone.
     """
     log_odds = logits[:, label] - np.logaddexp.reduce(np.delete(logits, label, axis=1), axis=1)
-    fall = np.maximum(log_odds[0] - log_odds[1:], 0).astype(float)
-    rows: list[list[float]] = (fall / (fall.max() or 1)).round(4).reshape(FINAL_MAP_SIZE, -1).tolist()
+    rise = np.maximum(log_odds[1:] - log_odds[0], 0).astype(float)
+    rows: list[list[float]] = (rise / (rise.max() or 1)).round(4).reshape(FINAL_MAP_SIZE, -1).tolist()
     return rows
 
 

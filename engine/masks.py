@@ -13,11 +13,12 @@ from alexserve.model.options import CropCount
 _CELLS: Final = FINAL_MAP_SIZE**2
 _ALL_KEPT: Final = np.ones((1, 1, 1, 1), np.uint8)
 _NO_BOOST: Final = np.ones((1, 1, 1, 1), np.float32)
-_EACH_CELL_BLANKED: Final = 1 - np.eye(1 + _CELLS, _CELLS, k=-1, dtype=np.uint8)
+_HEATMAP_CELLS: Final = np.vstack([np.ones(_CELLS), np.zeros(_CELLS), np.eye(_CELLS)]).astype(np.uint8)
+"""The whole map, a blank one, and then each cell alone."""
 
 
 class Passes(NamedTuple):
-    """What the head runs for a picture: the ordinary pass, then dropout samples or one with each cell blanked."""
+    """What the head runs for a picture: the ordinary pass, then dropout samples or a heat map's passes."""
 
     crops: CropCount
     samples: int = 0
@@ -25,7 +26,7 @@ class Passes(NamedTuple):
 
     @property
     def number(self) -> int:
-        return 1 + (_CELLS if self.blanks else self.samples)
+        return len(_HEATMAP_CELLS) if self.blanks else 1 + self.samples
 
 
 def masks(architecture: Architecture, passes: Passes, seeds: Sequence[int], most: int) -> Iterator[list[np.ndarray]]:
@@ -35,7 +36,7 @@ def masks(architecture: Architecture, passes: Passes, seeds: Sequence[int], most
     for first in range(0, passes.number, most):
         count, boost, kept = min(most, passes.number - first), _NO_BOOST, {}
         if passes.blanks:
-            cells = np.tile(_EACH_CELL_BLANKED[first : first + count], architecture.stages[-1].width)
+            cells = np.tile(_HEATMAP_CELLS[first : first + count], architecture.stages[-1].width)
             kept = {layers[0]: cells[None, :, None]}
         elif passes.samples:
             kept = _dropout(architecture, generators, count)

@@ -148,5 +148,5 @@ class Explain(Question[ExplainedResult]):
     def answer(self, seen: Seen) -> ExplainedResult:
         result, labels = self.result(seen), self.model.manifest.labels
         index = result.predictions[0].index if self.label is None else labels.index(self.label)
-        heat, box = heatmap(seen.logits[:, 0], index), heatmap_box(seen.square)
+        heat, box = heatmap(seen.logits[1:, 0], index), heatmap_box(seen.square)
         return ExplainedResult(**vars(result), explained=labels[index], heatmap=heat, box=box)
