@@ -32,7 +32,7 @@ class Replica:
     async def check_health(self) -> None:
         """Ray replaces a replica that raises here."""
         if not await asyncio.to_thread(self._engine.is_working):
-            raise InferenceFailed("a model keeps failing")
+            raise InferenceFailed("a model keeps failing, or inference is stuck")
 
 
 def missing_folder(folders: Mapping[str, Path]) -> str | None:

@@ -70,7 +70,7 @@ class Service:
     def require_ready(self) -> None:
         """It may run a model, so keep it off the event loop."""
         if not self.engine.is_working():
-            raise NotReady("a model keeps failing: the server's log has the cause")
+            raise NotReady("a model keeps failing, or inference is stuck: the server's log has the cause")
 
     async def _outcomes(
         self, request: Request, place: Place, question: Question[Answer], images: Sequence[NamedImage]

@@ -5,12 +5,12 @@ from io import TextIOWrapper
 
 import click
 
-from alexserve.cli.console import show_messages
 from alexserve.cli.evaluate import evaluate
 from alexserve.cli.interrupts import INTERRUPTED
 from alexserve.cli.predict import predict
 from alexserve.cli.serve import cluster, serve
 from alexserve.cli.train import export, train
+from alexserve.model.console import show_messages
 from alexserve.model.errors import AlexserveError
 from alexserve.model.text import printable
 
