@@ -26,6 +26,7 @@ from alexserve.training.starting import adapted_network, fresh_network, preproce
 from alexserve.training.team import Team
 
 _OTHER_IMAGES_PER_LABELLED: Final = 0.5
+_OTHER_WEIGHT_IN_A_MIX: Final = 0.2
 
 
 class _Learner(nn.Module):
@@ -43,10 +44,18 @@ class _Learner(nn.Module):
         return logits.float(), self.imitation(last_map, teacher, views) if self.imitation else 0
 
 
-def _targets(classes: Tensor, class_count: int) -> Tensor:
-    """One-hot rows, and even odds for the images that are in no class (outlier exposure)."""
+def _targets(classes: Tensor, class_count: int, views: Views) -> Tensor:
+    """One-hot rows, and even odds for the images that are in no class (outlier exposure), mixed as the views are."""
     hot = one_hot(classes, class_count + 1).float()
-    return hot[:, :-1] + hot[:, -1:] / class_count
+    # A small flower on a landscape is still a flower, so an other image counts for less than its area.
+    mixed = views.mixed(hot[:, :-1] + hot[:, -1:] * _OTHER_WEIGHT_IN_A_MIX / class_count)
+    return mixed / mixed.sum(1, keepdim=True)
+
+
+def _recolour(pictures: Tensor, chosen: Tensor) -> Tensor:
+    """Shuffle the colour channels of the chosen images."""
+    pictures[chosen] = pictures[chosen][..., torch.randperm(3)]
+    return pictures
 
 
 class Trainer:
@@ -160,8 +169,11 @@ class Trainer:
     def _step(self, rate: float, pictures: Tensor, classes: Tensor, teacher: Tensor | None = None) -> Tensor:
         """The summed loss of the batch's labelled images, and how many it got right."""
         recipe = self._recipe
+        labelled = classes < len(self._data.labels)
+        if len(self._data.other_rows):  # in new colours they are still other things, and harder to learn by heart
+            pictures = _recolour(pictures, ~labelled & (torch.rand(len(classes), device=classes.device) < 0.5))
         crops, views = self._augment(pictures)
-        targets = views.mixed(_targets(classes, len(self._data.labels)))
+        targets = _targets(classes, len(self._data.labels), views)
         with self._team.mixed_precision():
             logits, distance = self._forward(crops, views, teacher)
         losses = cross_entropy(logits, targets, reduction="none", label_smoothing=recipe.optimisation.label_smoothing)
@@ -174,7 +186,6 @@ class Trainer:
                 group["lr"] = rate
             optimiser.step()
             optimiser.zero_grad()
-        labelled = classes < len(self._data.labels)
         return torch.stack([(losses.detach() * labelled).sum(), (logits.argmax(1) == classes).sum()])
 
     def _judge(self) -> tuple[float, float]:
