@@ -32,7 +32,7 @@ def request_id_for(request: Request) -> str:
 def with_cors(app: ASGIApp, origins: Sequence[str]) -> ASGIApp:
     if not origins:
         return app
-    exposed = ["Retry-After", "X-Request-ID", "Inference-Header-Content-Length"]
+    exposed = ["Retry-After", "X-Request-ID", "Inference-Header-Content-Length", "X-Image-Width", "X-Image-Height"]
     return CORSMiddleware(app, origins, ["GET", "POST", "PUT"], allow_headers=["*"], expose_headers=exposed)
 
 

@@ -47,7 +47,7 @@ def test_cors_is_only_for_configured_origins(guarded, server):
 def test_the_log_has_ids_and_nothing_private(guarded):
     files = {"f": ("my-diagnosis.jpg", b"private bytes")}
     reply = guarded.predict(files=files, headers=BEARER, token="in-the-query")
-    assert f"{reply.headers['x-request-id']} POST '/v1/predict' 400 unreadable_image" in guarded.log
+    assert f"{reply.headers['x-request-id']} POST '/v1/predict' 400 invalid_request" in guarded.log
     assert not [text for text in ("secr", "diagnosis", "private", "in-the-query") if text in guarded.log]
 
 
@@ -84,4 +84,4 @@ def test_schemathesis_finds_no_server_error_or_schema_mismatch(server, tmp_path)
         cwd=tmp_path,
     )
     assert done.returncode == 0, done.stdout
-    assert "Tested: 22" in done.stdout
+    assert "Tested: 25" in done.stdout
