@@ -81,3 +81,8 @@ ENV ALEXSERVE_DEVICE=cuda NVIDIA_DRIVER_CAPABILITIES=compute,utility
 FROM server AS cpu
 COPY --from=cpu-packages /opt/alexserve /opt/alexserve
 ENV ALEXSERVE_DEVICE=cpu
+# Fill the graph cache now, because the container cannot write to it.
+USER 0
+RUN python3 -B -c "import os, alexserve; alexserve.Classifier(os.environ['ALEXSERVE_MODEL']).close()" \
+    && mkdir -p graphs && chmod -R a+rX graphs
+USER 65534:65534

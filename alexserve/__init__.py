@@ -7,7 +7,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from alexserve.model.errors import AlexserveError
+from alexserve.errors import AlexserveError
 
 if TYPE_CHECKING:
     from alexserve.classifier import Classifier

@@ -9,16 +9,15 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Final
 
-from alexserve.export import imagenet
-from alexserve.model.errors import AlexserveError, InvalidRequest, UnknownModel, UnusableModel
-from alexserve.model.manifest import MANIFEST_FILE, ONNX_FILE, is_model_folder
-from alexserve.model.storage import cache_folder
+from alexserve.errors import AlexserveError, InvalidRequest, UnknownModel, UnusableModel
+from alexserve.manifest import BUILT_IN, MANIFEST_FILE, ONNX_FILE, is_model_folder
+from alexserve.model import imagenet
+from alexserve.storage import cache_folder
 
 log = logging.getLogger(__name__)
 
 ModelChoice = str | os.PathLike[str]
 
-BUILT_IN: Final = Path(__file__).parent / "flowers"
 BUILT_IN_NOTICE: Final = (
     "The built-in model knows five flowers and nothing else: daisy, dandelion, roses, sunflowers, tulips. "
     'For 1000 everyday classes, pip install ".[train]" and choose the model `imagenet`.'

@@ -12,21 +12,42 @@ from typing import Self, TypedDict, Unpack, get_args, overload
 from PIL import Image
 
 from alexserve.catalog import ModelChoice, find_models
-from alexserve.engine.core import Engine, NamedImage
-from alexserve.engine.questions import Answer, Explain, Predict, Question, Uncertainty, seed_or_fresh
+from alexserve.engine.engine import Engine, NamedImage
 from alexserve.engine.results import ExplainedResult, Failure, Result, UncertainResult
-from alexserve.model.decoding import ImageSource
-from alexserve.model.errors import AlexserveError, InvalidRequest
-from alexserve.model.options import MAX_MEGAPIXELS, SAMPLES, CropCount, DeviceChoice, PrecisionChoice
+from alexserve.engine.tasks import Answer, Explain, Predict, Task, Uncertainty
+from alexserve.errors import AlexserveError, InvalidRequest
+from alexserve.images.decoding import ImageSource
+from alexserve.options import (
+    MAX_MEGAPIXELS,
+    CropCount,
+    DeviceChoice,
+    ExplainOptions,
+    PrecisionChoice,
+    PredictOptions,
+    UncertaintyOptions,
+)
 
 Images = Iterable[ImageSource]
 
 
-class Options(TypedDict, total=False):
+class ResultArguments(TypedDict, total=False):
+    """`alexserve.options` has the meanings and the defaults."""
+
     top_k: int
-    """How many labels to give: 5."""
     coverage: float
-    """How often `prediction_set` must hold the true label: 0.9."""
+
+
+class PredictArguments(ResultArguments, total=False):
+    crops: CropCount
+
+
+class UncertaintyArguments(PredictArguments, total=False):
+    samples: int
+    seed: int | None
+
+
+class ExplainArguments(ResultArguments, total=False):
+    label: str | None
 
 
 class Classifier:
@@ -54,69 +75,39 @@ class Classifier:
         self._engine = Engine(find_models([] if model is None else [model]), device, precision, threads, max_megapixels)
         self._model = self._engine.model()
         self._close_at_once = weakref.finalize(self, self._engine.close)
-        self.labels = self._model.manifest.labels
+        self.labels = self._model.labels
         self.device = self._engine.device
-        self.precision = self._model.runner.precision
+        self.precision = self._model.precision
 
     @overload
-    def predict(self, image: ImageSource, *, crops: CropCount = ..., **options: Unpack[Options]) -> Result: ...
+    def predict(self, image: ImageSource, **options: Unpack[PredictArguments]) -> Result: ...
     @overload
-    def predict(
-        self, image: Images, *, crops: CropCount = ..., **options: Unpack[Options]
-    ) -> list[Result | Failure]: ...
-    def predict(self, image: ImageSource | Images, *, crops: CropCount = 10, **options: Unpack[Options]) -> object:
+    def predict(self, image: Images, **options: Unpack[PredictArguments]) -> list[Result | Failure]: ...
+    def predict(self, image: ImageSource | Images, **options: Unpack[PredictArguments]) -> object:
         """The likeliest labels: the mean over ten crops, or the centre crop's with `crops=1`."""
-        return self._ask(Predict(self._model, crops, **options), image)
+        return self._run(Predict(self._model, PredictOptions.checked(**options)), image)
 
     @overload
-    def uncertainty(
-        self,
-        image: ImageSource,
-        *,
-        samples: int = ...,
-        seed: int | None = ...,
-        crops: CropCount = ...,
-        **options: Unpack[Options],
-    ) -> UncertainResult: ...
+    def uncertainty(self, image: ImageSource, **options: Unpack[UncertaintyArguments]) -> UncertainResult: ...
     @overload
     def uncertainty(
-        self,
-        image: Images,
-        *,
-        samples: int = ...,
-        seed: int | None = ...,
-        crops: CropCount = ...,
-        **options: Unpack[Options],
+        self, image: Images, **options: Unpack[UncertaintyArguments]
     ) -> list[UncertainResult | Failure]: ...
-    def uncertainty(
-        self,
-        image: ImageSource | Images,
-        *,
-        samples: int = SAMPLES,
-        seed: int | None = None,
-        crops: CropCount = 1,
-        **options: Unpack[Options],
-    ) -> object:
-        """Monte-Carlo dropout. A result's `seed` repeats it exactly."""
-        return self._ask(Uncertainty(self._model, crops, samples=samples, seed=seed_or_fresh(seed), **options), image)
+    def uncertainty(self, image: ImageSource | Images, **options: Unpack[UncertaintyArguments]) -> object:
+        """Monte-Carlo dropout, with `samples` passes. A result's `seed` repeats it exactly."""
+        return self._run(Uncertainty(self._model, UncertaintyOptions.checked(**options)), image)
 
     @overload
-    def explain(
-        self, image: ImageSource, *, label: str | None = ..., **options: Unpack[Options]
-    ) -> ExplainedResult: ...
+    def explain(self, image: ImageSource, **options: Unpack[ExplainArguments]) -> ExplainedResult: ...
     @overload
-    def explain(
-        self, image: Images, *, label: str | None = ..., **options: Unpack[Options]
-    ) -> list[ExplainedResult | Failure]: ...
-    def explain(self, image: ImageSource | Images, *, label: str | None = None, **options: Unpack[Options]) -> object:
+    def explain(self, image: Images, **options: Unpack[ExplainArguments]) -> list[ExplainedResult | Failure]: ...
+    def explain(self, image: ImageSource | Images, **options: Unpack[ExplainArguments]) -> object:
         """A heat map for `label`, or for the likeliest."""
-        return self._ask(Explain(self._model, label=label, **options), image)
+        return self._run(Explain(self._model, ExplainOptions.checked(**options)), image)
 
-    def stream(
-        self, images: Images, *, crops: CropCount = 10, **options: Unpack[Options]
-    ) -> Iterator[Result | Failure]:
+    def stream(self, images: Images, **options: Unpack[PredictArguments]) -> Iterator[Result | Failure]:
         """Like `predict` on a list, but yields each answer in turn, and reads only a little way ahead."""
-        return self._engine.stream(Predict(self._model, crops, **options), map(self._named, images))
+        return self._engine.stream(Predict(self._model, PredictOptions.checked(**options)), map(self._named, images))
 
     def close(self) -> None:
         """Finish what other threads have asked, and end the workers now rather than when this is collected."""
@@ -134,10 +125,10 @@ class Classifier:
         else:
             self.close()
 
-    def _ask(self, question: Question[Answer], image: ImageSource | Images) -> Answer | list[Answer | Failure]:
+    def _run(self, task: Task[Answer], image: ImageSource | Images) -> Answer | list[Answer | Failure]:
         if not isinstance(image, str | os.PathLike | bytes | Image.Image | IOBase) and isinstance(image, Iterable):
-            return list(self._engine.stream(question, map(self._named, image)))
-        [outcome] = self._engine.submit(question, [self._named(image)]).result()
+            return list(self._engine.stream(task, map(self._named, image)))
+        [outcome] = self._engine.submit(task, [self._named(image)]).result()
         if isinstance(outcome, Exception):
             raise outcome
         return outcome
@@ -150,6 +141,6 @@ class Classifier:
         if not isinstance(image, Image.Image):
             raise TypeError(f"an image is a path, bytes or a Pillow image, not {type(image).__name__}")
         try:  # Read it now: the caller may close it, or seek to another frame, before a worker gets to it.
-            return NamedImage(None, self._engine.decoder.locate(image))
+            return NamedImage(None, self._engine.decoder.decode(image, self._model.backend.preprocessing.resize))
         except AlexserveError as error:
             return NamedImage(None, error)

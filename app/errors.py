@@ -13,7 +13,7 @@ from alexserve.app.protocols.error_shapes import in_shape_for
 from alexserve.app.root_path import without_prefix
 from alexserve.app.schemas import json_response
 from alexserve.engine.results import Problem
-from alexserve.model.errors import AlexserveError, InvalidRequest, TooLarge, UnknownModel, UnreadableImage
+from alexserve.errors import AlexserveError, InvalidRequest, TooLarge, UnknownModel, UnreadableImage
 
 
 class Unauthorised(AlexserveError):
@@ -48,7 +48,7 @@ _STATUSES: Final[dict[type[AlexserveError], int]] = {
     NotReady: 503,
 }
 _HEADERS: Final = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
-_LONGEST_DETAIL: Final = 1000
+_MAX_DETAIL: Final = 1000
 
 
 def error_responses(shape: type[BaseModel]) -> dict[int | str, dict[str, Any]]:
@@ -88,5 +88,5 @@ async def error_response(request: Request, error: Exception) -> Response:
 
 def _abridged(text: str) -> str:
     """Without its middle if it is long: that is where a message quotes the caller, between its cause and advice."""
-    half = _LONGEST_DETAIL // 2
-    return text if len(text) <= _LONGEST_DETAIL else f"{text[:half]}...{text[-half:]}"
+    half = _MAX_DETAIL // 2
+    return text if len(text) <= _MAX_DETAIL else f"{text[:half]}...{text[-half:]}"

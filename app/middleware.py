@@ -21,7 +21,7 @@ from alexserve.app.metrics import Metrics
 log = logging.getLogger(__name__)
 
 _ACCEPTABLE_ID: Final = re.compile(r"[\w.-]{1,64}", re.ASCII)
-_LONGEST_DRAIN_SECONDS: Final = 10
+_MAX_DRAIN_SECONDS: Final = 10
 
 
 def request_id_for(request: Request) -> str:
@@ -37,7 +37,7 @@ def with_cors(app: ASGIApp, origins: Sequence[str]) -> ASGIApp:
 
 
 @dataclass
-class Recording:
+class AccessLogMiddleware:
     """Gives each request an id, a line in the log and a count. No header, query or body is recorded."""
 
     app: ASGIApp
@@ -77,7 +77,7 @@ class Recording:
 
 
 @dataclass
-class Draining:
+class DrainUploadMiddleware:
     """After an early refusal, discards the rest of the upload before closing the connection.
 
     Closing at once would reset it, and most clients, still sending, would report that instead of the refusal.
@@ -103,7 +103,7 @@ class Draining:
             elif unread and not message.get("more_body"):
                 await send({**message, "more_body": True})
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(_LONGEST_DRAIN_SECONDS):
+                    async with asyncio.timeout(_MAX_DRAIN_SECONDS):
                         while unread:
                             await watched_receive()
                 message = {"type": "http.response.body"}

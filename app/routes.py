@@ -6,27 +6,27 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
-from alexserve.app.admission import CountedResponse
-from alexserve.app.api_key import key_checks
 from alexserve.app.errors import error_responses
+from alexserve.app.limits.admission import CountedResponse
+from alexserve.app.limits.api_key import key_checks
 from alexserve.app.metrics import Metrics
 from alexserve.app.openapi import IMAGES_BODY, PREVIEW_REPLY
 from alexserve.app.schemas import (
-    ExplainOptions,
+    ExplainQuery,
     ExplainReply,
     ModelDescription,
     ModelList,
-    PredictOptions,
+    PredictQuery,
     PredictReply,
     Status,
-    UncertaintyOptions,
+    UncertaintyQuery,
     UncertaintyReply,
     require_known_options,
 )
 from alexserve.app.service import Service
-from alexserve.engine.questions import Explain, Predict, Question, Uncertainty, seed_or_fresh
 from alexserve.engine.results import Problem
-from alexserve.model.errors import TooLarge
+from alexserve.engine.tasks import Explain, Predict, Task, Uncertainty
+from alexserve.errors import TooLarge
 
 
 def model_routes(service: Service) -> APIRouter:
@@ -37,33 +37,32 @@ def model_routes(service: Service) -> APIRouter:
     )
 
     @router.post("/predict", response_model=PredictReply, openapi_extra=IMAGES_BODY)
-    async def predict(request: Request, options: Annotated[PredictOptions, Query()]) -> Response:
+    async def predict(request: Request, options: Annotated[PredictQuery, Query()]) -> Response:
         """The likeliest labels of each image. A bad image among good ones gets `error` in place of them."""
-        require_known_options(request, PredictOptions.model_fields)
-        question = Predict(engine.model(options.model), options.crops.value, options.top_k, options.coverage)
-        return service.json_reply(PredictReply(**_heading(question), results=await service.answer(request, question)))
+        require_known_options(request, PredictQuery.model_fields)
+        task = Predict(engine.model(options.model), options)
+        return service.json_reply(PredictReply(**_heading(task), results=await service.answer(request, task)))
 
-    async def uncertainty(request: Request, options: Annotated[UncertaintyOptions, Query()]) -> Response:
+    async def uncertainty(request: Request, options: Annotated[UncertaintyQuery, Query()]) -> Response:
         """Monte-Carlo dropout: the mean and spread of the answers of many thinned networks."""
-        require_known_options(request, UncertaintyOptions.model_fields)
+        require_known_options(request, UncertaintyQuery.model_fields)
         if options.samples > settings.max_samples:
             raise TooLarge(f"samples is over the limit of {settings.max_samples}")
-        model, seed = engine.model(options.model), seed_or_fresh(options.seed)
-        question = Uncertainty(model, options.crops.value, options.top_k, options.coverage, options.samples, seed=seed)
-        results = await service.answer(request, question)
+        task = Uncertainty(engine.model(options.model), options)
+        results = await service.answer(request, task)
         return service.json_reply(
-            UncertaintyReply(**_heading(question), samples=options.samples, seed=seed, results=results)
+            UncertaintyReply(**_heading(task), samples=options.samples, seed=task.seed, results=results)
         )
 
     if settings.uncertainty:
         router.post("/uncertainty", response_model=UncertaintyReply, openapi_extra=IMAGES_BODY)(uncertainty)
 
     @router.post("/explain", response_model=ExplainReply, openapi_extra=IMAGES_BODY)
-    async def explain(request: Request, options: Annotated[ExplainOptions, Query()]) -> Response:
+    async def explain(request: Request, options: Annotated[ExplainQuery, Query()]) -> Response:
         """A heat map of the part of each image that a label rests on."""
-        require_known_options(request, ExplainOptions.model_fields)
-        question = Explain(engine.model(options.model), 1, options.top_k, options.coverage, options.label or None)
-        return service.json_reply(ExplainReply(**_heading(question), results=await service.answer(request, question)))
+        require_known_options(request, ExplainQuery.model_fields)
+        task = Explain(engine.model(options.model), options)
+        return service.json_reply(ExplainReply(**_heading(task), results=await service.answer(request, task)))
 
     @router.post("/preview", response_class=Response, responses={200: PREVIEW_REPLY}, openapi_extra=IMAGES_BODY)
     async def preview(request: Request) -> Response:
@@ -80,12 +79,12 @@ def model_routes(service: Service) -> APIRouter:
         described = [
             ModelDescription(
                 name=model.name,
-                architecture=model.manifest.architecture.preset,
-                labels=model.manifest.labels,
+                architecture=model.backend.architecture_name,
+                labels=model.labels,
                 device=model.device,
-                precision=model.runner.precision,
-                calibrated=bool(model.trust),
-                uncertainty=settings.uncertainty and model.manifest.architecture.dropout > 0,
+                precision=model.precision,
+                calibrated=bool(model.calibrators),
+                uncertainty=settings.uncertainty and model.backend.has_dropout,
             )
             for model in engine.models.values()
         ]
@@ -117,6 +116,6 @@ def operator_routes(service: Service, metrics: Metrics) -> APIRouter:
     return router
 
 
-def _heading(question: Question[object]) -> dict[str, Any]:
-    model = question.model
-    return {"model": model.name, "device": model.device, "precision": model.runner.precision, "crops": question.crops}
+def _heading(task: Task[object]) -> dict[str, Any]:
+    model = task.model
+    return {"model": model.name, "device": model.device, "precision": model.precision, "crops": task.passes.crops}

@@ -2,53 +2,32 @@
 
 from collections.abc import Collection, Mapping
 from difflib import get_close_matches
-from enum import IntEnum
-from typing import Annotated, Final
+from typing import Final
 
 from fastapi import Request, Response
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import to_json
 
-from alexserve.app.json_bodies import Base64Text
+from alexserve.app.uploads.json_bodies import Base64Text
 from alexserve.engine.results import ExplainedResult, Failure, Result, UncertainResult
-from alexserve.engine.runtime import Device
-from alexserve.model.errors import InvalidRequest
-from alexserve.model.options import COVERAGE, SAMPLES, TOP_K, CropCount, Precision
-
-_EMPTY_IS_NONE: Final = BeforeValidator(lambda value: None if value == "" else value)
+from alexserve.errors import InvalidRequest
+from alexserve.options import CropCount, Device, ExplainOptions, Precision, PredictOptions, UncertaintyOptions
 
 
-class Crops(IntEnum):
-    TEN = 10
-    CENTRE = 1
-
-
-TopK = Annotated[int, Field(ge=1, description="How many labels to give. More than there are gives them all.")]
-CropChoice = Annotated[Crops, Field(description="10 averages the ten crops' probabilities. 1 uses the centre crop.")]
-
-
-class Options(BaseModel):
+class ModelQuery(BaseModel):
     model: str = Field("", description="One of `/v1/models`. By default, the first.")
-    top_k: TopK = TOP_K
-    coverage: float = Field(COVERAGE, gt=0, lt=1, description="How often `prediction_set` must hold the true label.")
 
 
-class PredictOptions(Options):
-    crops: CropChoice = Crops.TEN
+class PredictQuery(PredictOptions, ModelQuery): ...
 
 
-class UncertaintyOptions(Options):
-    crops: CropChoice = Crops.CENTRE
-    samples: int = Field(SAMPLES, ge=2, description="How many times to draw the dropout masks.")
-    seed: Annotated[int | None, _EMPTY_IS_NONE] = Field(None, ge=0, lt=2**64, description="Repeats an answer exactly.")
+class UncertaintyQuery(UncertaintyOptions, ModelQuery): ...
 
 
-class ExplainOptions(Options):
-    crops: Crops = Field(Crops.CENTRE, description="Makes no difference: a heat map is always of the centre crop.")
-    label: str = Field("", description="The label to explain. By default, the likeliest.")
+class ExplainQuery(ExplainOptions, ModelQuery): ...
 
 
-OPTION_NAMES: Final = {name for kind in Options.__subclasses__() for name in kind.model_fields}
+OPTION_NAMES: Final = {name for query in ModelQuery.__subclasses__() for name in query.model_fields}
 
 
 def require_known_options(request: Request, known: Collection[str] = ()) -> None:

@@ -16,11 +16,11 @@ from fastapi import FastAPI
 from fastapi.routing import iter_route_contexts
 from loky import cpu_count
 
-from alexserve.app.connections import Connections
-from alexserve.app.demo import add_demo
 from alexserve.app.errors import handle_errors
+from alexserve.app.limits.connections import Connections
 from alexserve.app.metrics import Metrics
-from alexserve.app.middleware import Draining, Recording, with_cors
+from alexserve.app.middleware import AccessLogMiddleware, DrainUploadMiddleware, with_cors
+from alexserve.app.pages import add_pages
 from alexserve.app.protocols.hugging_face import hugging_face_routes
 from alexserve.app.protocols.open_inference import open_inference_routes
 from alexserve.app.protocols.torchserve import torchserve_routes
@@ -30,9 +30,9 @@ from alexserve.app.service import Service
 from alexserve.app.settings import ServerSettings, Settings
 from alexserve.app.shutdown import DrainingServer, stop_on_signal
 from alexserve.app.workers import run_workers
-from alexserve.engine.core import Engine
-from alexserve.model.console import show_messages
-from alexserve.model.errors import AlexserveError
+from alexserve.console import configure_logging
+from alexserve.engine.engine import Engine
+from alexserve.errors import AlexserveError
 
 log = logging.getLogger(__name__)
 
@@ -55,13 +55,13 @@ def create_app(engine: Engine, settings: Settings, worker: int | None = None) ->
     for routes in (model_routes, open_inference_routes, hugging_face_routes, torchserve_routes):
         app.include_router(routes(service))
     app.include_router(operator_routes(service, metrics))
-    add_demo(app)
+    add_pages(app)
     handle_errors(app)
     # A route's own path lacks the prefixes of the routers around it.
     patterns = {id(each.original_route): each.path or "" for each in iter_route_contexts(app.routes)}
-    app.add_middleware(Recording, metrics=metrics, patterns=patterns, access_log=settings.access_log)
+    app.add_middleware(AccessLogMiddleware, metrics=metrics, patterns=patterns, access_log=settings.access_log)
     app.add_middleware(with_cors, settings.cors_origin)
-    app.add_middleware(Draining)
+    app.add_middleware(DrainUploadMiddleware)
     if settings.root_path:
         app.add_middleware(RootPathMiddleware, settings.root_path, patterns.values())
     app.state.metrics = metrics
@@ -88,7 +88,7 @@ def _serve(
     worker: int | None,
     ready: Callable[[], None],
 ) -> None:
-    show_messages(serving=True)
+    configure_logging(serving=True)
     stop_on_signal(is_worker=worker is not None)
     threads = settings.threads or max(1, cpu_count() // settings.workers)
     with closing(Engine(folders, settings.device, settings.precision, threads, settings.max_megapixels)) as engine:
@@ -133,8 +133,8 @@ def announce_engine(engine: Engine) -> None:
         log.info(
             "Model %s: %d classes, %s, from %s",
             model.name,
-            len(model.manifest.labels),
-            model.runner.precision,
+            len(model.labels),
+            model.precision,
             model.folder,
         )
 

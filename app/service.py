@@ -7,16 +7,16 @@ from typing import Any, Final, TypeVar
 from fastapi import Request, Response
 from pydantic_core import to_json
 
-from alexserve.app.admission import Admission, CountedResponse, Place
 from alexserve.app.errors import CallerLeft, NotReady
+from alexserve.app.limits.admission import Admission, CountedResponse, Reservation
 from alexserve.app.settings import Settings
-from alexserve.app.uploads import UploadReader, only_one
-from alexserve.engine.core import Engine, NamedImage
-from alexserve.engine.graph import Floats
-from alexserve.engine.questions import Answer, Probabilities, Question
+from alexserve.app.uploads.reader import UploadReader, only_one
+from alexserve.engine.backends.interface import Floats
+from alexserve.engine.engine import Engine, NamedImage
 from alexserve.engine.results import Failure, result_or_failure
-from alexserve.model.decoding import Preview
-from alexserve.model.errors import AlexserveError
+from alexserve.engine.tasks import Answer, Probabilities, Task
+from alexserve.errors import AlexserveError
+from alexserve.images.decoding import Preview
 
 T = TypeVar("T")
 
@@ -34,29 +34,29 @@ class Service:
         self.admission = Admission(settings)
         self.uploads = UploadReader(settings.max_images)
 
-    async def answer(self, request: Request, question: Question[Answer]) -> list[Answer | Failure]:
+    async def answer(self, request: Request, task: Task[Answer]) -> list[Answer | Failure]:
         """An entry for each image. If every one is bad, the first one's error is raised instead."""
-        with self.admission.place() as place:
-            images = await self.uploads.read(request, place)
-            outcomes = await self._outcomes(request, place, question, images)
+        with self.admission.reserve() as reservation:
+            images = await self.uploads.read(request, reservation)
+            outcomes = await self._outcomes(request, reservation, task, images)
         answers = [result_or_failure(image.filename, outcome) for image, outcome in zip(images, outcomes, strict=True)]
         if isinstance(outcomes[0], Exception) and all(isinstance(answer, Failure) for answer in answers):
             raise outcomes[0]
         return answers
 
     async def preview(self, request: Request) -> Preview:
-        with self.admission.place() as place:
-            image = only_one(await self.uploads.read(request, place))
-            place.hold(_BYTES_PER_PREVIEW)
+        with self.admission.reserve() as reservation:
+            image = only_one(await self.uploads.read(request, reservation))
+            reservation.hold(_BYTES_PER_PREVIEW)
             return await _unless_caller_leaves(request, asyncio.wrap_future(self.engine.preview(image)))
 
     async def probabilities(
-        self, request: Request, place: Place, question: Probabilities, images: Sequence[NamedImage]
+        self, request: Request, reservation: Reservation, task: Probabilities, images: Sequence[NamedImage]
     ) -> list[Floats]:
         """A row for each image. For protocols with no way to mark one image as bad, so any error is raised."""
-        place.hold(len(images) * len(question.model.manifest.labels) * _BYTES_PER_PROBABILITY)
+        reservation.hold(len(images) * len(task.model.labels) * _BYTES_PER_PROBABILITY)
         rows = []
-        for position, outcome in enumerate(await self._outcomes(request, place, question, images)):
+        for position, outcome in enumerate(await self._outcomes(request, reservation, task, images)):
             if isinstance(outcome, AlexserveError) and len(images) > 1:
                 raise type(outcome)(f"the image at index {position}: {outcome}")
             if isinstance(outcome, Exception):
@@ -73,11 +73,11 @@ class Service:
             raise NotReady("a model keeps failing, or inference is stuck: the server's log has the cause")
 
     async def _outcomes(
-        self, request: Request, place: Place, question: Question[Answer], images: Sequence[NamedImage]
+        self, request: Request, reservation: Reservation, task: Task[Answer], images: Sequence[NamedImage]
     ) -> list[Answer | Exception]:
-        predictions = min(question.top_k, len(question.model.manifest.labels))
-        place.hold(len(images) * (_BYTES_PER_IMAGE + predictions * _BYTES_PER_PREDICTION))
-        return await _unless_caller_leaves(request, asyncio.wrap_future(self.engine.submit(question, images)))
+        predictions = min(task.options.top_k, len(task.model.labels))
+        reservation.hold(len(images) * (_BYTES_PER_IMAGE + predictions * _BYTES_PER_PREDICTION))
+        return await _unless_caller_leaves(request, asyncio.wrap_future(self.engine.submit(task, images)))
 
 
 async def _unless_caller_leaves(request: Request, work: asyncio.Future[T]) -> T:

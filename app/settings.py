@@ -15,12 +15,12 @@ from pydantic import (
     model_validator,
 )
 
-from alexserve.model.errors import InvalidRequest, first_fault
-from alexserve.model.options import MAX_MEGAPIXELS, DeviceChoice, PrecisionChoice
+from alexserve.errors import InvalidRequest, first_fault
+from alexserve.options import MAX_MEGAPIXELS, DeviceChoice, PrecisionChoice
 
 Origin = Annotated[str, StringConstraints(pattern=r"^(\*|[a-z][a-z0-9+.-]*://[^/\s]+)$")]
 
-_LONGEST_KEY: Final = 8192  # it has to fit in a request's headers
+_MAX_KEY: Final = 8192  # it has to fit in a request's headers
 
 
 class Settings(BaseModel):
@@ -65,8 +65,8 @@ class Settings(BaseModel):
             raise ValueError("the key is empty: give one, or unset ALEXSERVE_API_KEY and --api-key to serve without")
         if not key.isprintable():
             raise ValueError("the key has a line break or another unprintable character inside it")
-        if len(key) > _LONGEST_KEY:
-            raise ValueError(f"the key is over the limit of {_LONGEST_KEY} characters")
+        if len(key) > _MAX_KEY:
+            raise ValueError(f"the key is over the limit of {_MAX_KEY} characters")
         return SecretStr(key)
 
     @model_validator(mode="after")

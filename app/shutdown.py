@@ -16,7 +16,7 @@ from typing import NoReturn
 import uvicorn
 from uvicorn.server import HANDLED_SIGNALS
 
-from alexserve.app.connections import Connections
+from alexserve.app.limits.connections import Connections
 
 log = logging.getLogger(__name__)
 

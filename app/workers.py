@@ -10,7 +10,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 
 from alexserve.app.settings import ServerSettings
-from alexserve.model.errors import AlexserveError
+from alexserve.errors import AlexserveError
 
 Serve = Callable[[socket.socket, int, Callable[[], None]], None]
 """Given the socket and its number, it serves until SIGTERM. It calls its last argument once it is ready."""

@@ -12,19 +12,19 @@ import click
 import numpy as np
 from matplotlib.figure import Figure
 
+from alexserve.datasets.decoded import Dataset
+from alexserve.datasets.folders import split_for_training
 from alexserve.export.held_out import evenly_spaced
+from alexserve.images.preprocessing import CROPS
 from alexserve.model.architecture import PRESETS
-from alexserve.model.dataset import Dataset
-from alexserve.model.folders import split_for_training
-from alexserve.model.geometry import CROPS
-from alexserve.training.data import TrainingData, prepare
-from alexserve.training.loop import Trainer
-from alexserve.training.plan import Plan
-from alexserve.training.recipe import Recipe
-from alexserve.training.team import Team, assemble
+from alexserve.model.training.config import RunConfig
+from alexserve.model.training.data import TrainingData, prepare
+from alexserve.model.training.distributed import DistributedContext, init_distributed
+from alexserve.model.training.recipe import Recipe
+from alexserve.model.training.trainer import Trainer
 
 SEEDS: Final = (0, 1, 2)
-TRAINING_PICTURES: Final = 800  # few enough to overfit, which most of the claims are about
+TRAINING_IMAGES: Final = 800  # few enough to overfit, which most of the claims are about
 TARGET_ERROR: Final = 40
 NARROW: Final = Path(__file__).with_name("narrow.toml")
 GENTLE_START: Final = {"start": {"weights": "he", "pixels": "standardise"}}  # the paper's own saturates tanh
@@ -50,13 +50,15 @@ class Runs(NamedTuple):
     training_error: np.ndarray
     """At the end, measured as the held-out error is."""
     probabilities: np.ndarray
-    """[seeds, crops, held-out pictures, classes]"""
+    """[seeds, crops, held-out images, classes]"""
 
 
-def train_once(recipe: Recipe, seed: int, data: TrainingData, team: Team, file: Path) -> list[np.ndarray]:
+def train_once(
+    recipe: Recipe, seed: int, data: TrainingData, context: DistributedContext, file: Path
+) -> list[np.ndarray]:
     if not file.exists():
-        plan = Plan(architecture=recipe.network.applied_to(PRESETS["paper"]), recipe=recipe, seed=seed)
-        trainer = Trainer(plan, data, team)
+        config = RunConfig(architecture=recipe.network.applied_to(PRESETS["paper"]), recipe=recipe, seed=seed)
+        trainer = Trainer(config, data, context)
         epochs = [trainer.train_epoch() for _ in range(trainer.epochs)]
         np.savez(
             file,
@@ -110,17 +112,19 @@ def plot(results: dict[str, Runs], file: Path) -> None:
 
 
 @click.command(help=__doc__)
-@click.argument("pictures", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.argument("images", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.argument("out", type=click.Path(file_okay=False, path_type=Path))
-def main(pictures: Path, out: Path) -> None:
+def main(images: Path, out: Path) -> None:
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     out.mkdir(parents=True, exist_ok=True)
     narrow, results = Recipe.built_in("paper").overlaid(NARROW, None), {}
-    with assemble() as team:
-        training, held_out = split_for_training(pictures, seed=0)
-        data = prepare(evenly_spaced(training, TRAINING_PICTURES), held_out, team, out)
+    with init_distributed() as context:
+        training, held_out = split_for_training(images, seed=0)
+        data = prepare(evenly_spaced(training, TRAINING_IMAGES), held_out, context, out)
         for name, changes in VARIANTS.items():
-            runs = [train_once(narrow.changed(changes), seed, data, team, out / f"{name} {seed}.npz") for seed in SEEDS]
+            runs = [
+                train_once(narrow.changed(changes), seed, data, context, out / f"{name} {seed}.npz") for seed in SEEDS
+            ]
             results[name] = Runs(*map(np.array, zip(*runs, strict=True)))
     report(results, lambda scores: error(scores, data, data.held_out))
     plot(results, out / "claims.png")

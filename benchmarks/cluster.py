@@ -7,8 +7,8 @@ import click
 from loky import cpu_count
 
 from alexserve.catalog import find_models
-from alexserve.model.folders import find_pictures
-from alexserve.model.options import CropCount
+from alexserve.datasets.folders import find_images
+from alexserve.options import CropCount
 from benchmarks import servers, wrk
 
 
@@ -24,7 +24,7 @@ def main(
     model: str, photos: Path, crops: CropCount, connections: int, seconds: int, rounds: int, replicas: list[int]
 ) -> None:
     [folder], route = find_models([model]).values(), f"/v1/predict?crops={crops}"
-    key = wrk.answer_key(folder, list(find_pictures(photos)), crops)
+    key = wrk.answer_key(folder, list(find_images(photos)), crops)
     entrants = {"alexserve": servers.alexserve(folder, route)}
     for count in replicas:
         options = [f"--replicas={count}", f"--threads={cpu_count() // count}"]

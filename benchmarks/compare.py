@@ -14,8 +14,8 @@ from loky import cpu_count
 from PIL import Image
 
 from alexserve.catalog import find_models
-from alexserve.model.folders import find_pictures
-from alexserve.model.options import CropCount
+from alexserve.datasets.folders import find_images
+from alexserve.options import CropCount
 from benchmarks import servers, wrk
 from benchmarks.peers.common import Setup
 from benchmarks.peers.quantised import quantise
@@ -100,14 +100,14 @@ def main(
     seconds: int,
     rounds: int,
 ) -> None:
-    [folder], small, cores = find_models([model]).values(), list(find_pictures(photos)), cpu_count()
+    [folder], small, cores = find_models([model]).values(), list(find_images(photos)), cpu_count()
     with TemporaryDirectory() as scratch:
         int8_file = Path(scratch, "int8.onnx")
         if "mosec-int8" in peers:
             quantise(folder, small, int8_file)
         for kind in kinds:
             work = WORK[kind]
-            paths = (list(find_pictures(large)) if large else enlarged(small, Path(scratch))) if work.large else small
+            paths = (list(find_images(large)) if large else enlarged(small, Path(scratch))) if work.large else small
             race = Race(wrk.answer_key(folder, paths, work.crops), 1 if work.lone else connections)
             route = f"/v1/uncertainty?samples={work.samples}&" if work.samples else "/v1/predict?"
             entrants = {"alexserve": servers.alexserve(folder, f"{route}crops={work.crops}", f"--workers={workers}")}

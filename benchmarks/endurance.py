@@ -20,7 +20,7 @@ import psutil
 from PIL import Image
 
 from alexserve.catalog import find_models
-from alexserve.model.folders import find_pictures
+from alexserve.datasets.folders import find_images
 from benchmarks import servers
 
 
@@ -53,7 +53,7 @@ def flood(model: Path, photos: list[Path], callers: int = 300, requests: int = 1
     with servers.alexserve(model) as server, client() as http, ThreadPoolExecutor(callers) as pool:
 
         def call(body: bytes) -> list[str]:
-            """Retry as Retry-After asks, so that every picture is decoded in the end."""
+            """Retry as Retry-After asks, so that every image is decoded in the end."""
             statuses = [outcome(http, server.url, content=body)]
             while statuses[-1] == "503" and len(statuses) < 300:
                 time.sleep(1)
@@ -76,7 +76,7 @@ def soak(model: Path, photos: list[Path], requests: int = 50_000, parts: int = 1
     files += [
         enlarged(photos[0], (400, 300), "RGB", name) for name in ("PNG", "WEBP", "AVIF", "HEIF", "GIF", "TIFF")
     ] * 2
-    files += [b"", b"not a picture", files[0][:5000]] * 4
+    files += [b"", b"not an image", files[0][:5000]] * 4
     chance = random.Random(0)
 
     def mixed_request() -> dict[str, Any]:
@@ -125,7 +125,7 @@ CHECKS: dict[str, Callable[[Path, list[Path]], None]] = {"flood": flood, "soak":
 @click.argument("photos", type=click.Path(exists=True, file_okay=False, path_type=Path))
 def main(check: str, model: str, photos: Path) -> None:
     [folder] = find_models([model]).values()
-    CHECKS[check](folder, list(find_pictures(photos)))
+    CHECKS[check](folder, list(find_images(photos)))
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image
 
 from alexserve.catalog import find_models
-from alexserve.model.folders import find_pictures
+from alexserve.datasets.folders import find_images
 from benchmarks import servers
 
 SMALL: Final = {"ten crops": "/v1/predict", "centre": "/v1/predict?crops=1"}
@@ -95,7 +95,7 @@ def cores_in_use(server: servers.Server) -> float:
 @click.option("--seconds", default=3.0, help="Beside each kind.")
 def main(model: str, photos: Path, threads: int | None, seconds: float) -> None:
     [folder] = find_models([model]).values()
-    files = [Path(path).read_bytes() for path, _ in zip(cycle(find_pictures(photos)), range(32), strict=False)]
+    files = [Path(path).read_bytes() for path, _ in zip(cycle(find_images(photos)), range(32), strict=False)]
     kinds, usual = heavy_callers(files), {}
     options = ["--no-access-log", *([f"--threads={threads}"] if threads else [])]
     with servers.alexserve(folder, "/v1/predict", *options) as server:

@@ -12,21 +12,21 @@ import click
 import numpy as np
 
 from alexserve.catalog import find_models
-from alexserve.engine.core import Engine, NamedImage
-from alexserve.engine.masks import Passes
-from alexserve.engine.questions import Predict
-from alexserve.evaluation.survey import survey
-from alexserve.model.decoding import Decoded, Decoder
-from alexserve.model.folders import find_pictures
-from alexserve.model.geometry import CROPS
-from alexserve.model.options import COVERAGE, CropCount, DeviceChoice
+from alexserve.datasets.folders import find_images
+from alexserve.engine.backends.interface import Passes
+from alexserve.engine.engine import Engine, NamedImage
+from alexserve.engine.tasks import Predict
+from alexserve.evaluation.evaluator import evaluate
+from alexserve.images.decoding import Decoded, Decoder
+from alexserve.images.preprocessing import CROPS
+from alexserve.options import DEFAULTS, CropCount, DeviceChoice, PredictOptions
 
 MIXED_SIZES: Final = [1, 16, 3, 9, 4, 2, 13]
 MIXED_SAMPLES: Final = [2, 32, 100, 256, 1024] * 2
 
 
 def rate(run: Callable[[int], object], sizes: Sequence[int], seconds: float) -> float:
-    """Pictures a second, for batches of these sizes in turn."""
+    """Images a second, for batches of these sizes in turn."""
     for size in sizes:
         run(size)
     start, done, upcoming = time.perf_counter(), 0, cycle(sizes)
@@ -36,7 +36,7 @@ def rate(run: Callable[[int], object], sizes: Sequence[int], seconds: float) -> 
     return done / (time.perf_counter() - start)
 
 
-def plain_rate(engine: Engine, pictures: Sequence[Decoded], seconds: float) -> float:
+def plain_rate(engine: Engine, images: Sequence[Decoded], seconds: float) -> float:
     """With ONNX Runtime's defaults and its best batch size. Cutting and normalising the crops is not counted."""
     import onnxruntime  # after the engine, which turns its telemetry off
 
@@ -44,9 +44,7 @@ def plain_rate(engine: Engine, pictures: Sequence[Decoded], seconds: float) -> f
     session = onnxruntime.InferenceSession(
         model.folder / "model.onnx", providers=[f"{model.device.upper()}ExecutionProvider"]
     )
-    crops = (
-        np.array([crop.of(each.picture).transpose(2, 0, 1) for each in pictures for crop in CROPS], np.float32) / 255
-    )
+    crops = np.array([crop.of(each.pixels).transpose(2, 0, 1) for each in images for crop in CROPS], np.float32) / 255
     return max(rate(lambda size: session.run(None, {"crops": crops[: 10 * size]}), [size], seconds) for size in (4, 16))
 
 
@@ -62,34 +60,34 @@ def card(field: str) -> str:
 @click.option("--device", type=click.Choice(["cuda", "cpu"]), default="cuda", help="cpu only tries the script out.")
 @click.option("--seconds", default=3.0)
 def main(model: str, photos: Path, flowers: Path | None, device: DeviceChoice, seconds: float) -> None:
-    pictures = [Decoder().locate(path) for path, _ in zip(cycle(find_pictures(photos)), range(16), strict=False)]
+    images = [Decoder().decode(path) for path, _ in zip(cycle(find_images(photos)), range(16), strict=False)]
     memory = (lambda: card("memory.used")) if device == "cuda" else (lambda: "none")
     with closing(Engine(find_models([model]), device)) as engine:
-        runner, question = engine.model().runner, Predict(engine.model(), 10)
-        print(card("name") if device == "cuda" else "No GPU", "in", runner.precision)
+        backend, task = engine.model().backend, Predict(engine.model(), PredictOptions(crops=10))
+        print(card("name") if device == "cuda" else "No GPU", "in", backend.precision)
 
         def batch(size: int) -> None:
-            runner.run([each.picture for each in pictures[:size]], Passes(10))
+            backend.run([each.pixels for each in images[:size]], Passes(10))
 
         print(f"GPU memory after the warm-up: {memory()}")
         for samples, crops in product(MIXED_SAMPLES, get_args(CropCount)):
             passes = Passes(crops, samples)
-            size = max(1, int(1 / runner.share_of_a_batch(passes)))
-            runner.run([each.picture for each in pictures[:size]], passes, range(size))
+            size = max(1, int(1 / backend.batch_share(passes)))
+            backend.run([each.pixels for each in images[:size]], passes, range(size))
         print(f"GPU memory after mixed samples: {memory()}")
         fixed = {size: rate(batch, [size], seconds / len(MIXED_SIZES)) for size in MIXED_SIZES}
         expected = sum(fixed) / sum(size / each for size, each in fixed.items())
         for _ in range(3):
             mixed = rate(batch, MIXED_SIZES, seconds)
             print(f"Mixed batch sizes: {mixed / expected:.0%} of their rates when kept apart. GPU memory: {memory()}")
-        images = [NamedImage(None, each) for each in pictures]
-        ours = rate(lambda size: engine.submit(question, images * (size // 16)).result(), [256], seconds)
-        plain = plain_rate(engine, pictures, seconds)
-        print(f"Ten crops of decoded pictures: {ours:.0f} a second; plain model.onnx {plain:.0f}: {ours / plain:.2f}x")
+        named = [NamedImage(None, each) for each in images]
+        ours = rate(lambda size: engine.submit(task, named * (size // 16)).result(), [256], seconds)
+        plain = plain_rate(engine, images, seconds)
+        print(f"Ten crops of decoded images: {ours:.0f} a second; plain model.onnx {plain:.0f}: {ours / plain:.2f}x")
     for precision in ("fp32", "auto") if flowers else ():
         with closing(Engine(find_models([]), device, precision)) as engine:
-            verdicts = survey(engine, flowers, COVERAGE).verdicts[10]
-            print(f"flowers in {engine.model().runner.precision}: {np.mean([each.right for each in verdicts]):.2%}")
+            samples = evaluate(engine, flowers, DEFAULTS.coverage).samples[10]
+            print(f"flowers in {engine.model().precision}: {np.mean([each.right for each in samples]):.2%}")
 
 
 if __name__ == "__main__":

@@ -11,8 +11,8 @@ import numpy as np
 from PIL import Image
 
 from alexserve import Classifier, ExplainedResult
-from alexserve.model.decoding import Decoder
-from alexserve.model.folders import find_held_out, find_pictures
+from alexserve.datasets.folders import find_held_out, find_images
+from alexserve.images.decoding import Decoder
 
 SIDE = 96
 
@@ -29,13 +29,13 @@ def hottest_point(result: ExplainedResult) -> np.ndarray:
 @click.argument("data", type=click.Path(exists=True, path_type=Path))
 @click.argument("backgrounds", type=click.Path(exists=True, path_type=Path))
 def main(model: str, data: Path, backgrounds: Path) -> None:
-    decoder, grounds, generator = Decoder(), list(find_pictures(backgrounds)), random.Random(0)
+    decoder, grounds, generator = Decoder(), list(find_images(backgrounds)), random.Random(0)
     hits: dict[str, list[bool]] = {"the true label": [], "the top label": [], "the top label, where it is right": []}
     with Classifier(model) as classifier:
         for path, label in find_held_out(data):
-            image = Image.fromarray(decoder.decode(generator.choice(grounds)))
+            image = Image.fromarray(decoder.decode(generator.choice(grounds)).pixels)
             left, top = (generator.randint(0, image.width - SIDE) for _ in range(2))
-            image.paste(Image.fromarray(decoder.decode(path)).resize((SIDE, SIDE)), (left, top))
+            image.paste(Image.fromarray(decoder.decode(path).pixels).resize((SIDE, SIDE)), (left, top))
             for name, asked in [("the true label", label), ("the top label", None)]:
                 offset = hottest_point(result := classifier.explain(image, label=asked)) - (left, top)
                 hits[name].append(bool(((offset >= 0) & (offset < SIDE)).all()))

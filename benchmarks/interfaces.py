@@ -18,9 +18,10 @@ from PIL import Image
 
 from alexserve import Classifier
 from alexserve.catalog import find_models
-from alexserve.engine.core import Engine, NamedImage
-from alexserve.engine.questions import Explain, Predict, Question, Uncertainty
-from alexserve.model.folders import find_pictures
+from alexserve.datasets.folders import find_images
+from alexserve.engine.engine import Engine, NamedImage
+from alexserve.engine.tasks import Explain, Predict, Task, Uncertainty
+from alexserve.options import ExplainOptions, PredictOptions, UncertaintyOptions
 from benchmarks import servers, wrk
 
 Request = tuple[dict[str, str], bytes]
@@ -70,9 +71,9 @@ def command(*arguments: object) -> float:
     return timed(partial(subprocess.run, line, capture_output=True, check=True))
 
 
-def engine_rate(engine: Engine, question: Question[Any], files: Sequence[bytes], seconds: float) -> float:
+def engine_rate(engine: Engine, task: Task[Any], files: Sequence[bytes], seconds: float) -> float:
     start, images = time.perf_counter(), (NamedImage(None, file) for file in cycle(files))
-    answers = enumerate(engine.stream(question, images), 1)
+    answers = enumerate(engine.stream(task, images), 1)
     return next(count / elapsed for count, _ in answers if (elapsed := time.perf_counter() - start) > seconds)
 
 
@@ -93,23 +94,23 @@ def throughputs(name: str, folder: Path, photos: list[Path], seconds: int, scrat
     ):
         model = engine.model()
         start_up = min(command("predict", photos[0], "--model", folder) for _ in range(3))
-        yield f"`predict` on one picture: {start_up:.2f} s. `--help`: {command('--help'):.2f} s."
-        for title, question, feature, options in [
-            ("ten crops", Predict(model, 10), "predict", {"crops": 10}),
-            ("centre", Predict(model, 1), "predict", {"crops": 1}),
-            ("32 samples", Uncertainty(model, 1), "uncertainty", {"samples": 32}),
-            ("heat map", Explain(model), "explain", {}),
+        yield f"`predict` on one image: {start_up:.2f} s. `--help`: {command('--help'):.2f} s."
+        for title, task, feature, options in [
+            ("ten crops", Predict(model, PredictOptions(crops=10)), "predict", {"crops": 10}),
+            ("centre", Predict(model, PredictOptions(crops=1)), "predict", {"crops": 1}),
+            ("32 samples", Uncertainty(model, UncertaintyOptions(crops=1)), "uncertainty", {"samples": 32}),
+            ("heat map", Explain(model, ExplainOptions()), "explain", {}),
         ]:
-            own, rates = engine_rate(engine, question, files, seconds), {}
+            own, rates = engine_rate(engine, task, files, seconds), {}
             for interface, wire in wires(name, feature, "&".join(f"{k}={v}" for k, v in options.items())).items():
                 rates[interface] = server._replace(wire=wire).load(key, 32, seconds).right_per_second
             count = round(own * seconds)
             data, method = labelled_folder(photos, count, classifier.labels[0], scratch), getattr(classifier, feature)
-            rates["Classifier"] = count / timed(partial(method, list(find_pictures(data)), **options))
+            rates["Classifier"] = count / timed(partial(method, list(find_images(data)), **options))
             if feature != "explain":
                 flags = [f"--{option}={value}" for option, value in options.items()]
                 rates["predict"] = count / (command("predict", data, "--model", folder, *flags) - start_up)
-            if question.crops == 10:
+            if task.passes.crops == 10:
                 rates["evaluate"] = count / (command("evaluate", data, "--model", folder) - start_up)
             lone = sorted(timed(partial(method, file, **options)) for file in islice(cycle(files), 41))[20]
             shares = ", ".join(f"{interface} {rate / own:.0%}" for interface, rate in rates.items())
@@ -123,7 +124,8 @@ def format_rates(name: str, folder: Path, photos: list[Path], scratch: Path) -> 
             for photo in photos[:12]:
                 Image.open(photo).convert("RGB").save(path := scratch / "converted", file_format)
                 files.append(path.read_bytes())
-            yield f"{file_format} {engine_rate(engine, Predict(engine.model(), 1), files, seconds=1):.0f}"
+            task = Predict(engine.model(), PredictOptions(crops=1))
+            yield f"{file_format} {engine_rate(engine, task, files, seconds=1):.0f}"
 
 
 @click.command(help=__doc__, context_settings={"show_default": True})
@@ -131,7 +133,7 @@ def format_rates(name: str, folder: Path, photos: list[Path], scratch: Path) -> 
 @click.argument("models", nargs=-1, required=True)
 @click.option("--seconds", default=3, help="For each figure.")
 def main(photos: Path, models: list[str], seconds: int) -> None:
-    paths = list(find_pictures(photos))
+    paths = list(find_images(photos))
     paths = paths[:: max(1, len(paths) // 150)]
     for name, folder in find_models(models).items():
         with TemporaryDirectory() as scratch:

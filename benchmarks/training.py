@@ -11,22 +11,22 @@ import torchvision
 from loky import cpu_count
 from torchvision.transforms import v2
 
-from alexserve.model.folders import split_for_training
-from alexserve.training.data import prepare
-from alexserve.training.loop import Trainer
-from alexserve.training.plan import Choices, Plan
-from alexserve.training.team import assemble
+from alexserve.datasets.folders import split_for_training
+from alexserve.model.training.config import RunConfig, TrainingOptions
+from alexserve.model.training.data import prepare
+from alexserve.model.training.distributed import init_distributed
+from alexserve.model.training.trainer import Trainer
 
 
 def plain_loop(folder: Path, batch_size: int, device: torch.device) -> Callable[[], float]:
     """As PyTorch's ImageNet example has it. It is spared validating."""
     steps = [v2.RandomResizedCrop(224), v2.RandomHorizontalFlip(), v2.ToImage(), v2.ToDtype(torch.float32, scale=True)]
     transform = v2.Compose([*steps, v2.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])])
-    pictures = torchvision.datasets.ImageFolder(folder, transform)
+    images = torchvision.datasets.ImageFolder(folder, transform)
     loader = torch.utils.data.DataLoader(
-        pictures, batch_size, True, num_workers=cpu_count(), pin_memory=device.type == "cuda", persistent_workers=True
+        images, batch_size, True, num_workers=cpu_count(), pin_memory=device.type == "cuda", persistent_workers=True
     )
-    network = torchvision.models.alexnet(num_classes=len(pictures.classes)).to(device)
+    network = torchvision.models.alexnet(num_classes=len(images.classes)).to(device)
     optimiser = torch.optim.SGD(network.parameters(), 0.01, momentum=0.9, weight_decay=5e-4)
 
     def epoch() -> float:
@@ -37,7 +37,7 @@ def plain_loop(folder: Path, batch_size: int, device: torch.device) -> Callable[
             loss.backward()
             optimiser.step()
         loss.item()  # waits for a GPU
-        return len(pictures) / (time.perf_counter() - start)
+        return len(images) / (time.perf_counter() - start)
 
     return epoch
 
@@ -47,16 +47,16 @@ def plain_loop(folder: Path, batch_size: int, device: torch.device) -> Callable[
 @click.option("--epochs", default=2)
 def main(data: Path, epochs: int) -> None:
     """DATA has `train/` and `val/`."""
-    plan = Plan.of(Choices("torchvision"))
-    with assemble() as team:  # its allocator setting helps the plain loop too
+    config = RunConfig.of(TrainingOptions("torchvision"))
+    with init_distributed() as context:  # its allocator setting helps the plain loop too
         start = time.perf_counter()
-        pictures = prepare(*split_for_training(data, plan.seed), team, None)
-        print(f"On {team.device}. Decoding {pictures.size} pictures, once: {time.perf_counter() - start:.1f} s")
-        trainer = Trainer(plan, pictures, team)
-        plain_epoch = plain_loop(data / "train", plan.recipe.optimisation.batch_size, team.device)
-        turns = [(pictures.size / trainer.train_epoch().seconds, plain_epoch()) for _ in range(epochs)]
+        images = prepare(*split_for_training(data, config.seed), context, None)
+        print(f"On {context.device}. Decoding {images.size} images, once: {time.perf_counter() - start:.1f} s")
+        trainer = Trainer(config, images, context)
+        plain_epoch = plain_loop(data / "train", config.recipe.optimisation.batch_size, context.device)
+        turns = [(images.size / trainer.train_epoch().seconds, plain_epoch()) for _ in range(epochs)]
     for number, (ours, theirs) in enumerate(turns, 1):
-        print(f"Epoch {number}: alexserve {ours:.0f} pictures a second, with validation; the plain loop {theirs:.0f}")
+        print(f"Epoch {number}: alexserve {ours:.0f} images a second, with validation; the plain loop {theirs:.0f}")
     print(f"Ratio: {statistics.median(ours / theirs for ours, theirs in turns):.2f}")
 
 

@@ -1,6 +1,6 @@
-"""Calibration and novelty on pictures that they were not fitted on, and dropout beside its alternatives.
+"""Calibration and novelty on images that they were not fitted on, and dropout beside its alternatives.
 
-The held-out pictures are cut into five parts, and each is judged by a calibration made from the other four.
+The held-out images are cut into five parts, and each is judged by a calibration made from the other four.
 """
 
 import zlib
@@ -13,43 +13,41 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from alexserve.catalog import find_models
-from alexserve.engine.graph import Floats
+from alexserve.datasets.folders import find_held_out, find_images
+from alexserve.engine.backends.interface import Floats, ModelOutput, Passes
+from alexserve.engine.calibrator import UNFAMILIAR_ABOVE, Calibrator, embedding
 from alexserve.engine.loading import LoadedModel
-from alexserve.engine.masks import Passes
-from alexserve.engine.probabilities import doubt_in, mean_of_crops
-from alexserve.engine.questions import Predict, Seen
+from alexserve.engine.probabilities import mean_of_crops, uncertainty_metrics
 from alexserve.engine.results import Result
-from alexserve.engine.runner import Output
-from alexserve.engine.trust import UNFAMILIAR_ABOVE, Trust, embedding
+from alexserve.engine.tasks import ImageOutput, Predict
+from alexserve.evaluation.evaluator import sample_result
 from alexserve.evaluation.scores import score
-from alexserve.evaluation.survey import judge
-from alexserve.export.calibrating import calibrate
-from alexserve.export.held_out import OTHER_CLASS, Outputs, with_non_photos
-from alexserve.model.decoding import Decoder
-from alexserve.model.folders import find_held_out, find_pictures
-from alexserve.model.geometry import Picture
-from alexserve.model.options import COVERAGE, SAMPLES, CropCount
+from alexserve.export.calibration import calibrate
+from alexserve.export.held_out import OTHER_CLASS, DatasetOutputs, with_non_photos
+from alexserve.images.decoding import Decoder
+from alexserve.images.preprocessing import Pixels
+from alexserve.options import DEFAULTS, CropCount, PredictOptions, UncertaintyOptions
 
 PARTS = 5
 
 
-def through(model: LoadedModel, pictures: list[Picture], passes: Passes) -> list[Output]:
-    return [model.runner.run([picture], passes, [seed])[0] for seed, picture in enumerate(pictures)]
+def through(model: LoadedModel, images: list[Pixels], passes: Passes) -> list[ModelOutput]:
+    return [model.backend.run([image], passes, [seed])[0] for seed, image in enumerate(images)]
 
 
 def auroc(ordinary: np.ndarray, suspect: np.ndarray) -> float:
     return float(np.sign(suspect[:, None] - ordinary).mean() / 2 + 0.5)
 
 
-def result(question: Predict, output: Output) -> Result:
-    return question.result(Seen(None, (0, 0, 0, 0), *output))
+def result(task: Predict, output: ModelOutput) -> Result:
+    return task.answer(ImageOutput(None, (0, 0, 0, 0), *output))
 
 
-def signals(question: Predict, output: Output, known: Floats) -> dict[str, float]:
+def signals(task: Predict, output: ModelOutput, known: Floats) -> dict[str, float]:
     """Every candidate for telling that something is wrong. Higher is more suspect."""
-    answer, logits = result(question, output), output.logits[:, : question.crops]
-    doubt = doubt_in(mean_of_crops(logits[1:]))
-    point, evidence = embedding(output.peaks[: question.crops]), logits[0].mean(axis=0)
+    answer, logits = result(task, output), output.logits[:, : task.passes.crops]
+    doubt = uncertainty_metrics(mean_of_crops(logits[1:]))
+    point, evidence = embedding(output.pooled_features[: task.passes.crops]), logits[0].mean(axis=0)
     spread = np.cov(known.T)
     offset = point - known.mean(axis=0)
     return {
@@ -68,47 +66,48 @@ def signals(question: Predict, output: Output, known: Floats) -> dict[str, float
 def cross_validate(
     model: LoadedModel,
     crops: CropCount,
-    own: list[Output],
+    own: list[ModelOutput],
     classes: np.ndarray,
     parts: np.ndarray,
-    others: list[Output],
-    taught: list[Output],
+    others: list[ModelOutput],
+    taught: list[ModelOutput],
 ) -> None:
     """`others` are only scored. `taught` are those of `--other`, which the calibration learns from."""
-    verdicts, own_signals, other_signals = [], [], []
+    samples, own_signals, other_signals = [], [], []
     for part in range(PARTS):
         rest = parts != part
-        outputs = Outputs.of(model.runner.precision, [*compress(own, rest), *taught])
+        outputs = DatasetOutputs.of(model.precision, [*compress(own, rest), *taught])
         calibration = calibrate([outputs], np.array([*classes[rest], *[OTHER_CLASS] * len(taught)]))
         assert calibration
-        model.trust = {fit.crops: Trust(calibration, fit) for fit in calibration.fits}
-        question, known = Predict(model, crops, coverage=COVERAGE), calibration.embeddings.astype(np.float32)
+        model.calibrators = {fit.crops: Calibrator(calibration, fit) for fit in calibration.fits}
+        task, known = (
+            Predict(model, PredictOptions(crops=crops, coverage=DEFAULTS.coverage)),
+            calibration.embeddings.astype(np.float32),
+        )
         for output, truth in zip(compress(own, ~rest), classes[~rest].tolist(), strict=True):
-            verdicts.append(judge(result(question, output), Path(), truth, model.manifest.labels[truth]))
-            own_signals.append(signals(question, output, known))
-        other_signals += [signals(question, output, known) for output in others]
+            samples.append(sample_result(result(task, output), Path(), truth, model.labels[truth]))
+            own_signals.append(signals(task, output, known))
+        other_signals += [signals(task, output, known) for output in others]
 
     flagged = np.mean([each["`novelty`"] > UNFAMILIAR_ABOVE for each in other_signals])
     print(
         f"\ncrops={crops}:",
-        *(f"{name} {value:.3f}" for name, value in score(verdicts)),
+        *(f"{name} {value:.3f}" for name, value in score(samples)),
         f"others flagged {flagged:.3f}",
     )
-    covered = [(verdict.truth, verdict.covered) for verdict in verdicts]
+    covered = [(sample.truth, sample.covered) for sample in samples]
     print("coverage by class", *(f"{np.mean([c for t, c in covered if t == k]):.3f}" for k in np.unique(classes)))
-    print("| signal | AUROC for mistakes | for unfamiliar pictures |\n| --- | --- | --- |")
-    right = np.array([verdict.right for verdict in verdicts])
+    print("| signal | AUROC for mistakes | for unfamiliar images |\n| --- | --- | --- |")
+    right = np.array([sample.right for sample in samples])
     for name in own_signals[0]:
         ours, theirs = (np.array([each[name] for each in group]) for group in (own_signals, other_signals))
         print(f"| {name} | {auroc(ours[right], ours[~right]):.3f} | {auroc(ours, theirs):.3f} |")
 
 
-def plot_samples(
-    model: LoadedModel, pictures: list[Picture], classes: np.ndarray, path: Path, repeats: int = 20
-) -> None:
+def plot_samples(model: LoadedModel, images: list[Pixels], classes: np.ndarray, path: Path, repeats: int = 20) -> None:
     counts = 2 ** np.arange(8)
     right, ordinary = np.zeros((repeats, len(counts))), 0
-    for (logits, _), truth in zip(through(model, pictures, Passes(1, repeats * counts[-1])), classes, strict=True):
+    for (logits, _), truth in zip(through(model, images, Passes(1, repeats * counts[-1])), classes, strict=True):
         running_sums = mean_of_crops(logits[1:]).reshape(repeats, counts[-1], -1).cumsum(axis=1)
         right += running_sums[:, counts - 1].argmax(axis=-1) == truth
         ordinary += 100 * (logits[0].argmax() == truth) / len(classes)
@@ -146,17 +145,23 @@ def main(
     model, examples = LoadedModel(name, folder, "cpu", "auto"), find_held_out(data)
     group_of = dict(line.split(maxsplit=1) for line in groups or [])
     parts = np.array([zlib.crc32(group_of.get(path.name, path.name).encode()) % PARTS for path, _ in examples])
-    classes = np.array([model.manifest.labels.index(label) for _, label in examples])
-    pictures = [Decoder().decode(path) for path, _ in examples]
-    own = through(model, pictures, Passes(10, SAMPLES))
-    others = through(model, list(map(Decoder().decode, find_pictures(unfamiliar))), Passes(10, SAMPLES))
+    classes = np.array([model.labels.index(label) for _, label in examples])
+    images = [Decoder().decode(path).pixels for path, _ in examples]
+    own = through(model, images, Passes(10, UncertaintyOptions().samples))
+    others = through(
+        model,
+        [Decoder().decode(path).pixels for path in (find_images(unfamiliar))],
+        Passes(10, UncertaintyOptions().samples),
+    )
     taught = through(
-        model, with_non_photos(list(map(Decoder().decode, find_pictures(other) if other else []))), Passes(10)
+        model,
+        with_non_photos([Decoder().decode(path).pixels for path in (find_images(other) if other else [])]),
+        Passes(10),
     )
     for crops in get_args(CropCount):
         cross_validate(model, crops, own, classes, parts, others, taught)
     if plot:
-        plot_samples(model, pictures, classes, plot)
+        plot_samples(model, images, classes, plot)
 
 
 if __name__ == "__main__":

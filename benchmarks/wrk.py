@@ -13,13 +13,13 @@ from typing import NamedTuple
 import psutil
 
 from alexserve import Classifier
-from alexserve.model.options import CropCount
+from alexserve.options import CropCount
 
 AnswerKey = Mapping[Path, str]
 
 
 class Wire(NamedTuple):
-    """How a picture is posted, and a Lua pattern that finds the top label in the reply. With none, any 200 counts."""
+    """How an image is posted, and a Lua pattern that finds the top label in the reply. With none, any 200 counts."""
 
     route: str
     encode: Callable[[bytes], tuple[dict[str, str], bytes]]

@@ -1,1 +1,1 @@
-"""Weights -> a checked model folder. Only `imagenet` works without torch."""
+"""A trained network -> a model folder that has been checked and calibrated."""

@@ -8,24 +8,23 @@ from pathlib import Path
 
 import numpy as np
 
-from alexserve.engine.float_graphs import stored_model
-from alexserve.export.calibrating import calibrate
-from alexserve.export.checks import require_parity
-from alexserve.export.drawings import draw_pictures
-from alexserve.export.held_out import OTHER_CLASS, truly_held_out
-from alexserve.export.trials import Trials, centre_crops
+from alexserve.datasets.decoded import Dataset
+from alexserve.export.calibration import calibrate
+from alexserve.export.held_out import OTHER_CLASS, without_training_images
+from alexserve.export.onnx_writer import require_parity, stored_model
+from alexserve.export.precision import PrecisionChecker, centre_crops
+from alexserve.export.synthetic_images import synthetic_images
 from alexserve.export.weights import folded_weights
+from alexserve.images.preprocessing import Pixels
+from alexserve.manifest import FORMAT_VERSION, MANIFEST_FILE, ONNX_FILE, Manifest
 from alexserve.model.checkpoint import Checkpoint
-from alexserve.model.dataset import Dataset
-from alexserve.model.geometry import Picture
-from alexserve.model.manifest import FORMAT_VERSION, MANIFEST_FILE, ONNX_FILE, Manifest
-from alexserve.model.storage import write_new_files
+from alexserve.storage import write_new_files
 
 log = logging.getLogger(__name__)
 
 
 def export(
-    checkpoint: Checkpoint, folder: Path, dataset: Dataset | None = None, others: Sequence[Picture] = ()
+    checkpoint: Checkpoint, folder: Path, dataset: Dataset | None = None, others: Sequence[Pixels] = ()
 ) -> Manifest:
     """Nothing is written unless the ONNX model agrees with PyTorch.
 
@@ -34,15 +33,15 @@ def export(
     network = checkpoint.network.eval()
     weights = folded_weights(network)
     onnx_model = stored_model(network.architecture, weights)
-    require_parity(onnx_model, network, centre_crops(draw_pictures(8, seed=0), checkpoint.preprocessing))
+    require_parity(onnx_model, network, centre_crops(synthetic_images(8, seed=0), checkpoint.preprocessing))
 
-    held_out = truly_held_out(dataset, checkpoint, others) if dataset else None
-    trials = Trials(checkpoint, weights, held_out)
-    int8, fp16 = trials.int8(), trials.fp16()
+    held_out = without_training_images(dataset, checkpoint, others) if dataset else None
+    checker = PrecisionChecker(checkpoint, weights, held_out)
+    int8, fp16 = checker.int8(), checker.fp16()
     calibration = None
     if held_out:
         calibration = calibrate(
-            trials.served, np.append(held_out.classes, [OTHER_CLASS] * len(held_out.others)).astype(int)
+            checker.served, np.append(held_out.classes, [OTHER_CLASS] * len(held_out.others)).astype(int)
         )
 
     manifest = Manifest(

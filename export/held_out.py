@@ -1,4 +1,4 @@
-"""Running a network over the pictures that an export is checked and calibrated on."""
+"""Running a network over the images that an export is checked and calibrated on."""
 
 import logging
 from collections.abc import Sequence
@@ -11,20 +11,19 @@ import numpy as np
 from loky import cpu_count
 from tqdm import tqdm
 
-from alexserve.engine.graph import Floats
-from alexserve.engine.masks import Passes
-from alexserve.engine.runner import Output, Runner
-from alexserve.export.drawings import draw_non_photos
+from alexserve.datasets.decoded import Dataset, fingerprint
+from alexserve.datasets.folders import match_folders
+from alexserve.engine.backends.alexnet.base import AlexNetBackend
+from alexserve.engine.backends.interface import Floats, ModelOutput, Passes
+from alexserve.export.synthetic_images import synthetic_non_photos
+from alexserve.images.preprocessing import Pixels
 from alexserve.model.checkpoint import Checkpoint
-from alexserve.model.dataset import Dataset, fingerprint
-from alexserve.model.geometry import Picture
-from alexserve.model.labels import match_folders
-from alexserve.model.options import Precision
+from alexserve.options import Precision
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-MOST_PICTURES: Final = 1000
+MAX_IMAGES: Final = 1000
 NO_CLASS: Final = -1
 OTHER_CLASS: Final = -2
 """For an image from `--other`."""
@@ -33,27 +32,33 @@ _OTHERS_PER_GENERATED: Final = 5
 
 
 class HeldOut(NamedTuple):
-    pictures: list[Picture]
+    images: list[Pixels]
     classes: np.ndarray
     """NO_CLASS where the folder matches no label."""
-    others: list[Picture]
+    others: list[Pixels]
 
 
-class Outputs(NamedTuple):
+class DatasetOutputs(NamedTuple):
     precision: Precision
     logits: Floats
-    """[pictures, 10 crops, classes]"""
-    peaks: Floats
-    """[pictures, 10 crops, channels]"""
+    """[images, 10 crops, classes]"""
+    pooled_features: Floats
+    """[images, 10 crops, channels]"""
 
     @classmethod
-    def of(cls, precision: Precision, outputs: Sequence[Output]) -> "Outputs":
+    def of(cls, precision: Precision, outputs: Sequence[ModelOutput]) -> "DatasetOutputs":
         return cls(
-            precision, np.array([each.logits[0] for each in outputs]), np.array([each.peaks for each in outputs])
+            precision,
+            np.array([each.logits[0] for each in outputs]),
+            np.array([each.pooled_features for each in outputs]),
         )
 
-    def followed_by(self, more: "Outputs") -> "Outputs":
-        return Outputs(self.precision, np.vstack([self.logits, more.logits]), np.vstack([self.peaks, more.peaks]))
+    def followed_by(self, more: "DatasetOutputs") -> "DatasetOutputs":
+        return DatasetOutputs(
+            self.precision,
+            np.vstack([self.logits, more.logits]),
+            np.vstack([self.pooled_features, more.pooled_features]),
+        )
 
 
 def evenly_spaced(items: Sequence[T], most: int) -> list[T]:
@@ -61,34 +66,34 @@ def evenly_spaced(items: Sequence[T], most: int) -> list[T]:
     return [items[position * len(items) // count] for position in range(count)]
 
 
-def truly_held_out(dataset: Dataset, checkpoint: Checkpoint, others: Sequence[Picture] = ()) -> HeldOut | None:
-    """Without the pictures that the weights were fitted on, which would make the model look surer than it is."""
-    sample = evenly_spaced(range(len(dataset.labels)), MOST_PICTURES)
-    unseen = [row for row in sample if fingerprint(dataset.pictures[row]) not in checkpoint.trained_on]
+def without_training_images(dataset: Dataset, checkpoint: Checkpoint, others: Sequence[Pixels] = ()) -> HeldOut | None:
+    """Without the images that the weights were fitted on, which would make the model look surer than it is."""
+    sample = evenly_spaced(range(len(dataset.labels)), MAX_IMAGES)
+    unseen = [row for row in sample if fingerprint(dataset.images[row]) not in checkpoint.trained_on]
     if len(unseen) < len(sample):
         log.warning(
-            "Leaving out %d of %d held-out pictures: the model was trained on them",
+            "Leaving out %d of %d held-out images: the model was trained on them",
             len(sample) - len(unseen),
             len(sample),
         )
     matches = match_folders(dataset.labels, checkpoint.labels, checkpoint.wordnet_ids)
     classes = [NO_CLASS if (index := matches[dataset.labels[row]]) is None else index for row in unseen]
-    in_a_class = checkpoint.trained_on | {fingerprint(dataset.pictures[row]) for row in unseen}
-    true_others = [picture for picture in others if fingerprint(picture) not in in_a_class]
+    in_a_class = checkpoint.trained_on | {fingerprint(dataset.images[row]) for row in unseen}
+    true_others = [image for image in others if fingerprint(image) not in in_a_class]
     if len(true_others) < len(others):
         log.warning("Leaving out %d of the other images: they are also in a class", len(others) - len(true_others))
-    pictures = [dataset.pictures[row] for row in unseen]
-    return HeldOut(pictures, np.array(classes), with_non_photos(true_others)) if unseen else None
+    images = [dataset.images[row] for row in unseen]
+    return HeldOut(images, np.array(classes), with_non_photos(true_others)) if unseen else None
 
 
-def with_non_photos(others: list[Picture]) -> list[Picture]:
+def with_non_photos(others: list[Pixels]) -> list[Pixels]:
     """People also send blank frames, screenshots and drawings, which a folder of other photos rarely has."""
-    return others + draw_non_photos(len(others) // _OTHERS_PER_GENERATED)
+    return others + synthetic_non_photos(len(others) // _OTHERS_PER_GENERATED)
 
 
-def run_over(pictures: Sequence[Picture], runner: Runner) -> Outputs:
-    batches = [pictures[start : start + _BATCH_SIZE] for start in range(0, len(pictures), _BATCH_SIZE)]
+def run_dataset(images: Sequence[Pixels], backend: AlexNetBackend) -> DatasetOutputs:
+    batches = [images[start : start + _BATCH_SIZE] for start in range(0, len(images), _BATCH_SIZE)]
     with ThreadPoolExecutor(cpu_count()) as pool:
-        done = pool.map(partial(runner.run, passes=Passes(10)), batches)
-        shown = tqdm(done, f"Running in {runner.precision}", len(batches), leave=False, disable=None)
-        return Outputs.of(runner.precision, list(chain.from_iterable(shown)))
+        done = pool.map(partial(backend.run, passes=Passes(10)), batches)
+        shown = tqdm(done, f"Running in {backend.precision}", len(batches), leave=False, disable=None)
+        return DatasetOutputs.of(backend.precision, list(chain.from_iterable(shown)))

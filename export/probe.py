@@ -4,7 +4,7 @@ from typing import Final
 
 import numpy as np
 
-from alexserve.engine.graph import Floats
+from alexserve.engine.backends.interface import Floats
 
 _FOLDS: Final = 10
 _PENALTY: Final = 0.03

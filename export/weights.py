@@ -7,8 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
-from alexserve.engine.graph import Weights
-from alexserve.model.architecture import DENSE_LAYERS, Architecture
+from alexserve.model.architecture import Weights
 from alexserve.model.network import AlexNet, LocalResponseNorm
 
 
@@ -22,23 +21,9 @@ def folded_weights(network: AlexNet) -> Weights:
     dense = [layer for layer in network.classifier if isinstance(layer, nn.Linear)]
     return {
         f"{name}.{kind}": parameter.detach().numpy()
-        for name, layer in zip(_layer_names(network.architecture), [*convolutions, *dense], strict=True)
+        for name, layer in zip(network.named_layers(), [*convolutions, *dense], strict=True)
         for kind, parameter in layer.named_parameters()
     }
-
-
-def network_with(weights: Weights, architecture: Architecture, classes: int) -> AlexNet:
-    """The reverse of `folded_weights`, for an architecture without batch norm."""
-    with torch.device("meta"):
-        network = AlexNet(architecture, classes)
-    for name, layer in zip(_layer_names(architecture), network.weighted_layers(), strict=True):
-        state = {kind: torch.tensor(weights[f"{name}.{kind}"]) for kind in ("weight", "bias")}
-        layer.load_state_dict(state, assign=True)
-    return network.eval()
-
-
-def _layer_names(architecture: Architecture) -> list[str]:
-    return [*(stage.name for stage in architecture.stages), *DENSE_LAYERS]
 
 
 @torch.no_grad()

@@ -1,1 +1,1 @@
-"""What an AlexNet is and how it learns. Only `network`, `checkpoint`, `augmentation` and `training` need torch."""
+"""AlexNet itself: its architecture, its PyTorch network, and the weights that it can start from."""

@@ -1,12 +1,19 @@
 """AlexNet as plain data, from which the PyTorch network and every ONNX graph are built."""
 
+import math
+from collections.abc import Mapping
 from typing import Final, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
 
-from alexserve.model.options import Preset
+from alexserve.options import Preset
+from alexserve.storage import Record
 
 Activation = Literal["relu", "tanh"]
+Weights = Mapping[str, NDArray[np.float32]]
+"""By name: `conv1.weight` [out, in, height, width], `fc6.weight` [out, in], `conv1.bias` and so on."""
 
 POOL_STRIDE: Final = 2
 FINAL_MAP_SIZE: Final = 6
@@ -17,12 +24,6 @@ LRN_SIZE: Final = 5
 LRN_ALPHA: Final = 1e-4 * LRN_SIZE
 LRN_BETA: Final = 0.75
 LRN_BIAS: Final = 2.0
-
-
-class Record(BaseModel):
-    """Immutable, validated data that is stored in a manifest."""
-
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
 
 class Stage(Record):
@@ -58,6 +59,11 @@ class Architecture(Record):
     @property
     def feature_count(self) -> int:
         return self.stages[-1].width * FINAL_MAP_SIZE**2
+
+    @property
+    def total_stride(self) -> int:
+        """How many pixels apart the cells of the last feature map are."""
+        return math.prod(stage.stride * (POOL_STRIDE if stage.pool else 1) for stage in self.stages)
 
     @property
     def dropped_inputs(self) -> dict[str, int]:

@@ -9,11 +9,11 @@ import torch
 from pydantic import JsonValue
 from torch import Tensor
 
+from alexserve.errors import UnusableModel
+from alexserve.images.preprocessing import Preprocessing
 from alexserve.model.architecture import Architecture
-from alexserve.model.errors import UnusableModel
-from alexserve.model.manifest import Preprocessing, require_known_format
 from alexserve.model.network import AlexNet
-from alexserve.model.storage import write_new_files
+from alexserve.storage import require_known_format, write_new_files
 
 CHECKPOINT_FILE: Final = "checkpoint.pt"
 FORMAT_VERSION: Final = 2
@@ -27,14 +27,18 @@ class Checkpoint:
     preprocessing: Preprocessing
     provenance: dict[str, JsonValue]
     trained_on: frozenset[int] = frozenset()
-    """The training pictures' fingerprints, where they are known."""
+    """The training images' fingerprints, where they are known."""
     wordnet_ids: tuple[str, ...] = ()
+
+    @property
+    def architecture(self) -> Architecture:
+        return self.network.architecture
 
 
 def save_checkpoint(checkpoint: Checkpoint, folder: Path) -> None:
     content = {
         "format_version": FORMAT_VERSION,
-        "architecture": checkpoint.network.architecture.model_dump(),
+        "architecture": checkpoint.architecture.model_dump(),
         "labels": checkpoint.labels,
         "preprocessing": checkpoint.preprocessing.model_dump(),
         "provenance": checkpoint.provenance,

@@ -5,8 +5,16 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
-from alexserve.model.architecture import LRN_ALPHA, LRN_BETA, LRN_BIAS, LRN_SIZE, POOL_STRIDE, Architecture
-from alexserve.model.manifest import Preprocessing
+from alexserve.images.preprocessing import Preprocessing
+from alexserve.model.architecture import (
+    DENSE_LAYERS,
+    LRN_ALPHA,
+    LRN_BETA,
+    LRN_BIAS,
+    LRN_SIZE,
+    POOL_STRIDE,
+    Architecture,
+)
 
 
 class AlexNet(nn.Module):
@@ -17,12 +25,19 @@ class AlexNet(nn.Module):
         self.classifier = nn.Sequential(*_head(architecture, classes))
 
     def forward(self, crops: Tensor) -> Tensor:
-        logits: Tensor = self.classifier(self.features(crops).flatten(1))
-        return logits
+        return self.logits_and_map(crops)[0]
 
-    def weighted_layers(self) -> list[nn.Conv2d | nn.Linear]:
-        """conv1 to fc8."""
-        return [layer for layer in self.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
+    def logits_and_map(self, crops: Tensor) -> tuple[Tensor, Tensor]:
+        """Also gives the last convolution's output, before its pooling and activation."""
+        end = max(n for n, layer in enumerate(self.features, 1) if isinstance(layer, nn.Conv2d | nn.BatchNorm2d))
+        last_map = self.features[:end](crops)
+        return self.classifier(self.features[end:](last_map).flatten(1)), last_map
+
+    def named_layers(self) -> dict[str, nn.Conv2d | nn.Linear]:
+        """The layers that have weights, from conv1 to fc8."""
+        names = [*(stage.name for stage in self.architecture.stages), *DENSE_LAYERS]
+        layers = [layer for layer in self.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
+        return dict(zip(names, layers, strict=True))
 
 
 class LocalResponseNorm(nn.Module):

@@ -7,12 +7,12 @@ import torchvision
 from hypothesis import settings
 
 from alexserve.export.exporter import export
-from alexserve.export.jobs import export_source
+from alexserve.images.preprocessing import Preprocessing
 from alexserve.model.architecture import PRESETS
 from alexserve.model.checkpoint import Checkpoint
-from alexserve.model.manifest import Preprocessing
 from alexserve.model.network import AlexNet
-from tests.processes import serving
+from alexserve.workflows import export_source
+from tests.support.processes import serving
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
@@ -33,12 +33,12 @@ def _own_environment(tmp_path_factory):
 def real_data():
     """A folder with flowers/val, photos and ordinary in it: see docs/development.md."""
     if not (folder := os.environ.get("TEST_DATA")):
-        pytest.skip("TEST_DATA does not name a folder of real pictures")
+        pytest.skip("TEST_DATA does not name a folder of real images")
     return Path(folder)
 
 
 def liven(network):
-    """Untrained weights that still tell pictures apart: PyTorch's own initial ones give every class 1/n."""
+    """Untrained weights that still tell images apart: PyTorch's own initial ones give every class 1/n."""
     torch.manual_seed(0)
     for layer in network.modules():
         if isinstance(layer, torch.nn.Conv2d | torch.nn.Linear):

@@ -9,12 +9,12 @@ import shutil
 import pytest
 
 from alexserve import Classifier, Result
-from alexserve.engine.graph import weights_in
-from alexserve.export.jobs import export_source, train_and_export
-from alexserve.training.plan import Choices
-from tests.class_folders import write_classes
-from tests.pictures import scene
-from tests.processes import ROOT
+from alexserve.manifest import weights_in
+from alexserve.model.training.config import TrainingOptions
+from alexserve.workflows import export_source, train_and_export
+from tests.support.class_folders import write_classes
+from tests.support.images import scene
+from tests.support.processes import ROOT
 
 STORED = ROOT / "tests/stored"
 
@@ -48,12 +48,12 @@ def test_an_old_unfinished_run_goes_on_from_where_it_stopped(tmp_path, caplog):
     write_classes(data / "val", 2)
     (run := tmp_path / "run").mkdir()
     shutil.move(data / "progress.pt", run)
-    train_and_export(data, run, Choices(), resume=True)
+    train_and_export(data, run, TrainingOptions(), resume=True)
     assert "Resuming after epoch 3" in caplog.text
     assert len((run / "metrics.csv").read_text().splitlines()) == 1 + 6
     # Not to the bit, as another CPU rounds differently.
     assert weights_of(run)["fc8.weight"] == pytest.approx(weights_of(STORED / "format-2")["fc8.weight"], abs=0.05)
 
     finished = shutil.copytree(STORED / "format-2", tmp_path / "finished")
-    train_and_export(data, finished, Choices(), resume=True)
+    train_and_export(data, finished, TrainingOptions(), resume=True)
     assert "already finished" in caplog.text

@@ -5,10 +5,10 @@ import zipfile
 
 import pytest
 
-from tests.pictures import photo
-from tests.processes import ROOT, error_line, run, serving
+from tests.support.images import photo
+from tests.support.processes import ROOT, error_line, run, serving
 
-SOURCE_FOLDERS = ["app", "engine", "evaluation", "export", "model", "training"]
+SOURCE_FOLDERS = ["app", "export", "model"]
 WITHOUT_TORCH = "import sys; sys.modules.update(torch=None, torchvision=None, pooch=None); import alexserve.__main__"
 
 
@@ -26,8 +26,9 @@ def unpacked_wheel(tmp_path_factory):
 def test_the_wheel_has_every_module_under_one_name(unpacked_wheel):
     assert {path.name.split("-")[0] for path in unpacked_wheel.iterdir()} == {"alexserve"}
     modules = [path.relative_to(ROOT) for folder in SOURCE_FOLDERS for path in (ROOT / folder).rglob("*.py")]
+    modules += [path.relative_to(ROOT / "alexserve") for path in (ROOT / "alexserve").rglob("*.py")]
     assert [module for module in modules if not (unpacked_wheel / "alexserve" / module).exists()] == []
-    for data in ("evaluation/report.html", "app/static/index.html", "training/recipes/paper.toml"):
+    for data in ("evaluation/report.html", "app/static/index.html", "model/training/recipes/paper.toml"):
         assert (unpacked_wheel / "alexserve" / data).exists()
     assert 1e6 < sum(path.stat().st_size for path in (unpacked_wheel / "alexserve/flowers").iterdir()) <= 12e6
 

@@ -8,20 +8,20 @@ import click
 
 from alexserve.cli.interrupts import exit_on_ctrl_c
 from alexserve.cli.options import CROPS, FOLDER, coverage_option, engine_options, open_engine
-from alexserve.model.options import CropCount
+from alexserve.options import DEFAULTS, CropCount
 
 log = logging.getLogger(__name__)
 
 
-@click.command()
+@click.command("evaluate")
 @click.argument("data", type=FOLDER)
 @engine_options
 @click.option("--other", type=FOLDER, help="Unlabelled images outside the classes: how many are called unfamiliar?")
-@click.option("--crops", type=CROPS, default=10, help="Which answers the detailed figures are for.")
+@click.option("--crops", type=CROPS, default=DEFAULTS.crops, help="Which answers the detailed figures are for.")
 @coverage_option
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the table.")
 @click.option("--report", type=click.Path(dir_okay=False, path_type=Path), help="Also write an HTML report here.")
-def evaluate(
+def evaluate_command(
     data: Path,
     other: Path | None,
     crops: CropCount,
@@ -36,14 +36,14 @@ def evaluate(
     """
     exit_on_ctrl_c()
     from alexserve.evaluation import terminal
+    from alexserve.evaluation.evaluator import evaluate
     from alexserve.evaluation.report import require_report_path, write_report
     from alexserve.evaluation.summary import summarise
-    from alexserve.evaluation.survey import survey
 
     if report:
         require_report_path(report)
     with open_engine(**engine_choices) as engine:
-        findings = survey(engine, data, coverage, other)
+        findings = evaluate(engine, data, coverage, other)
     summary = summarise(findings, crops)
     print(summary.model_dump_json(indent=2) if as_json else "\n".join(terminal.lines(summary)))
     if report:

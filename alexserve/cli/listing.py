@@ -9,12 +9,12 @@ from typing import Any, Final
 
 from tqdm import tqdm
 
-from alexserve.engine.core import Engine, NamedImage
-from alexserve.engine.questions import Question, Uncertainty
+from alexserve.console import printable
+from alexserve.datasets.folders import file_or_error, find_files, looks_like_an_image
+from alexserve.engine.engine import Engine, NamedImage
 from alexserve.engine.results import Failure, Result, UncertainPrediction, UncertainResult
-from alexserve.model.errors import AlexserveError, UnusableData
-from alexserve.model.folders import file_or_error, find_files, looks_like_an_image
-from alexserve.model.text import printable
+from alexserve.engine.tasks import Task, Uncertainty
+from alexserve.errors import AlexserveError, UnusableData
 
 Answers = Iterable[Result | Failure]
 
@@ -40,19 +40,19 @@ def _found(path: Path) -> NamedImage:
     return image._replace(source=error) if isinstance(error := file_or_error(path), AlexserveError) else image
 
 
-def list_answers(engine: Engine, question: Question[Result], files: Sequence[NamedImage], output_format: str) -> None:
+def list_answers(engine: Engine, task: Task[Result], files: Sequence[NamedImage], output_format: str) -> None:
     """Print every file's answer as it comes. Then raise, if any file was unreadable."""
     failures = 0
 
     def answers() -> Answers:
         nonlocal failures
-        stream = engine.stream(question, files)
+        stream = engine.stream(task, files)
         for answer in tqdm(stream, total=len(files), unit="image", leave=False, disable=None):
             failures += isinstance(answer, Failure)
             yield answer
 
     write = tqdm.write if sys.stdout.isatty() else print  # redrawing the bar for each line is slow
-    for line in _lines(answers(), output_format, isinstance(question, Uncertainty)):
+    for line in _lines(answers(), output_format, isinstance(task, Uncertainty)):
         write(line)
     if failures:
         raise AlexserveError(f"{failures} of {len(files)} files could not be read")
@@ -75,9 +75,9 @@ def _paragraph(answer: Result | Failure) -> Iterator[str]:
         yield "  unfamiliar: not like the images that this model knows"
     elif answer.prediction_set and len(answer.prediction_set) > 1:
         yield f"  torn between {len(answer.prediction_set)} labels"
-    for guess in answer.predictions:
-        spread = f" +/- {guess.std:5.1%}" if isinstance(guess, UncertainPrediction) else ""
-        yield f"  {guess.probability:6.1%}{spread}  {guess.label}"
+    for prediction in answer.predictions:
+        spread = f" +/- {prediction.std:5.1%}" if isinstance(prediction, UncertainPrediction) else ""
+        yield f"  {prediction.probability:6.1%}{spread}  {prediction.label}"
     if isinstance(answer, UncertainResult):
         yield f"  entropy {answer.entropy:.3f}, mutual information {answer.mutual_information:.3f}, seed {answer.seed}"
 
@@ -95,9 +95,9 @@ def _rows(answer: Result | Failure) -> Iterator[dict[str, Any]]:
     if isinstance(answer, Failure):
         yield {"filename": answer.filename, "error": answer.error.detail}
         return
-    for rank, guess in enumerate(answer.predictions, 1):
-        in_set = answer.prediction_set and guess.label in answer.prediction_set
-        yield {**vars(answer), **vars(guess), "rank": rank, "in_prediction_set": in_set}
+    for rank, prediction in enumerate(answer.predictions, 1):
+        in_set = answer.prediction_set and prediction.label in answer.prediction_set
+        yield {**vars(answer), **vars(prediction), "rank": rank, "in_prediction_set": in_set}
 
 
 def _never_a_formula(cell: object) -> object:

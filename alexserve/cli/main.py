@@ -5,18 +5,17 @@ from io import TextIOWrapper
 
 import click
 
-from alexserve.cli.evaluate import evaluate
+from alexserve.cli.evaluate import evaluate_command
 from alexserve.cli.interrupts import INTERRUPTED
 from alexserve.cli.predict import predict
 from alexserve.cli.serve import cluster, serve
 from alexserve.cli.train import export, train
-from alexserve.model.console import show_messages
-from alexserve.model.errors import AlexserveError
-from alexserve.model.text import printable
+from alexserve.console import configure_logging, printable
+from alexserve.errors import AlexserveError
 
 
 @click.group(
-    commands=[serve, cluster, predict, evaluate, train, export],
+    commands=[serve, cluster, predict, evaluate_command, train, export],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 110},
 )
 @click.version_option(package_name="alexserve")
@@ -30,7 +29,7 @@ def commands() -> None:
 
 def main() -> None:
     """Run a command. An error is one line on standard error."""
-    show_messages()
+    configure_logging()
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # whatever the locale, every label and file name can be written
     try:

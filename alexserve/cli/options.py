@@ -9,17 +9,17 @@ import click
 
 from alexserve.cli.interrupts import cleaning_up_on_ctrl_c
 from alexserve.cli.settings_options import Command
-from alexserve.model.options import COVERAGE, CropCount, DeviceChoice, PrecisionChoice
+from alexserve.options import DEFAULTS, CropCount, DeviceChoice, PrecisionChoice
 
 if TYPE_CHECKING:
-    from alexserve.engine.core import Engine
+    from alexserve.engine.engine import Engine
 
 log = logging.getLogger(__name__)
 
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 CROPS = click.Choice(get_args(CropCount))
 coverage_option = click.option(
-    "--coverage", type=float, default=COVERAGE, help="How often a prediction set must hold the true label."
+    "--coverage", type=float, default=DEFAULTS.coverage, help="How often a prediction set must hold the true label."
 )
 
 
@@ -31,11 +31,11 @@ def engine_options(command: Command) -> Command:
 
 def open_engine(model: str | None, device: DeviceChoice, precision: PrecisionChoice) -> "closing[Engine]":
     from alexserve.catalog import BUILT_IN_NOTICE, find_models
-    from alexserve.engine.core import Engine
+    from alexserve.engine.engine import Engine
 
     if model is None:
         log.info(BUILT_IN_NOTICE)
     with cleaning_up_on_ctrl_c():  # loading may download a model, or cache its graphs
         engine = Engine(find_models([] if model is None else [model]), device, precision)
-    log.info("Running on %s (%s) in %s", engine.device, engine.device_reason, engine.model().runner.precision)
+    log.info("Running on %s (%s) in %s", engine.device, engine.device_reason, engine.model().precision)
     return closing(engine)

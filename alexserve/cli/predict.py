@@ -7,40 +7,50 @@ import click
 
 from alexserve.cli.interrupts import exit_on_ctrl_c
 from alexserve.cli.options import CROPS, coverage_option, engine_options, open_engine
-from alexserve.model.options import SAMPLES, TOP_K, CropCount
+from alexserve.options import (
+    DEFAULTS,
+    DeviceChoice,
+    PrecisionChoice,
+    PredictOptions,
+    UncertaintyOptions,
+)
+
+_SAMPLING = UncertaintyOptions()
 
 
 @click.command()
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 @engine_options
-@click.option("--crops", type=CROPS, help="Average ten crops, or use the centre.  [default: 10; 1 with --uncertainty]")
-@click.option("--top-k", type=click.IntRange(1), default=TOP_K, help="How many labels to give for each image.")
+@click.option(
+    "--crops",
+    type=CROPS,
+    help=f"Ten crops or the centre.  [default: {DEFAULTS.crops}; {_SAMPLING.crops} with --uncertainty]",
+)
+@click.option("--top-k", default=DEFAULTS.top_k, help="How many labels to give for each image.")
 @coverage_option
 @click.option("--uncertainty", is_flag=True, help="Use Monte-Carlo dropout. --samples and --seed imply it.")
-@click.option("--samples", type=int, help=f"How many dropout samples.  [default: {SAMPLES}]")
-@click.option("--seed", type=click.IntRange(0, 2**64 - 1), help="Repeats the dropout samples exactly.")
+@click.option("--samples", type=int, help=f"How many dropout samples.  [default: {_SAMPLING.samples}]")
+@click.option("--seed", type=int, help="Repeats the dropout samples exactly.")
 @click.option("--format", "output_format", type=click.Choice(["table", "jsonl", "csv"]), default="table")
 def predict(
     paths: Sequence[str],
-    crops: CropCount | None,
-    top_k: int,
-    coverage: float,
+    model: str | None,
+    device: DeviceChoice,
+    precision: PrecisionChoice,
     uncertainty: bool,
-    samples: int | None,
-    seed: int | None,
     output_format: str,
-    **engine_choices: Any,
+    **given: Any,
 ) -> None:
     """Classify files, and folders to any depth. The exit status is 1 if any file was unreadable."""
     exit_on_ctrl_c()
     from alexserve.cli.listing import find_inputs, list_answers
-    from alexserve.engine.questions import Predict, Uncertainty, seed_or_fresh
+    from alexserve.engine.tasks import Predict, Uncertainty
 
-    files = find_inputs(paths)
-    with open_engine(**engine_choices) as engine:
-        if uncertainty or samples is not None or seed is not None:
-            samples = SAMPLES if samples is None else samples
-            sampling = Uncertainty(engine.model(), crops or 1, top_k, coverage, samples, seed=seed_or_fresh(seed))
-            list_answers(engine, sampling, files, output_format)
+    given = {name: value for name, value in given.items() if value is not None}
+    sampling = uncertainty or given.keys() & {"samples", "seed"}
+    options, files = (UncertaintyOptions if sampling else PredictOptions).checked(**given), find_inputs(paths)
+    with open_engine(model, device, precision) as engine:
+        if isinstance(options, UncertaintyOptions):
+            list_answers(engine, Uncertainty(engine.model(), options), files, output_format)
         else:
-            list_answers(engine, Predict(engine.model(), crops or 10, top_k, coverage), files, output_format)
+            list_answers(engine, Predict(engine.model(), options), files, output_format)

@@ -6,7 +6,7 @@ from typing import Any, get_args
 import click
 
 from alexserve.cli.options import FOLDER
-from alexserve.model.options import Preset
+from alexserve.options import Preset
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _out_option = click.option("--out", type=click.Path(path_type=Path), required=True, help="The model folder to write.")
@@ -25,7 +25,7 @@ _other_option = click.option(
 @click.option("--epochs", type=click.IntRange(1), help="[default: the recipe's]")
 @click.option("--seed", type=click.IntRange(0, 2**63 - 1), help="[default: 0]")
 @click.option("--resume", is_flag=True, help="Go on with the unfinished run in --out.")
-def train(data: Path, out: Path, other: Path | None, resume: bool, **choices: Any) -> None:
+def train(data: Path, out: Path, other: Path | None, resume: bool, **options: Any) -> None:
     """Train or fine-tune a model, and export it.
 
     DATA has one folder for each class, or `train/` and `val/` that each do.
@@ -33,16 +33,16 @@ def train(data: Path, out: Path, other: Path | None, resume: bool, **choices: An
     from alexserve.catalog import require_train_extra
 
     require_train_extra("Training")
-    from alexserve.export.jobs import train_and_export
-    from alexserve.training.plan import Choices
+    from alexserve.model.training.config import TrainingOptions
+    from alexserve.workflows import train_and_export
 
-    train_and_export(data, out, Choices(**choices), resume, other)
+    train_and_export(data, out, TrainingOptions(**options), resume, other)
 
 
 @click.command()
 @click.argument("source")
 @_out_option
-@click.option("--data", type=FOLDER, help="Held-out pictures, one folder for each class, to calibrate on.")
+@click.option("--data", type=FOLDER, help="Held-out images, one folder for each class, to calibrate on.")
 @_other_option
 @click.option("--labels", type=_FILE, help="A state dict's labels, one to a line.")
 def export(source: str, out: Path, data: Path | None, other: Path | None, labels: Path | None) -> None:
@@ -53,6 +53,6 @@ def export(source: str, out: Path, data: Path | None, other: Path | None, labels
     from alexserve.catalog import require_train_extra
 
     require_train_extra("Exporting")
-    from alexserve.export.jobs import export_source
+    from alexserve.workflows import export_source
 
     export_source(source, out, data, labels, other)

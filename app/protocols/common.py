@@ -4,24 +4,16 @@ from collections.abc import Sequence
 from typing import Final
 
 from fastapi import Request
-from pydantic import BaseModel
 
-from alexserve.app.admission import Place
-from alexserve.app.schemas import CropChoice, Crops, TopK
+from alexserve.app.limits.admission import Reservation
 from alexserve.app.service import Service
-from alexserve.app.uploads import only_one
-from alexserve.engine.core import Engine, NamedImage
+from alexserve.app.uploads.reader import only_one
+from alexserve.engine.engine import Engine, NamedImage
 from alexserve.engine.loading import LoadedModel
-from alexserve.engine.questions import Probabilities
-from alexserve.model.errors import UnknownModel
-from alexserve.model.options import TOP_K
+from alexserve.engine.tasks import Probabilities
+from alexserve.errors import UnknownModel
 
 VERSION: Final = "1"
-
-
-class LabelOptions(BaseModel):
-    top_k: TopK = TOP_K
-    crops: CropChoice = Crops.TEN
 
 
 def model_at(engine: Engine, name: str, version: str = VERSION) -> LoadedModel:
@@ -33,7 +25,7 @@ def model_at(engine: Engine, name: str, version: str = VERSION) -> LoadedModel:
 
 
 async def labels_of_one(
-    service: Service, request: Request, place: Place, question: Probabilities, images: Sequence[NamedImage]
+    service: Service, request: Request, reservation: Reservation, task: Probabilities, images: Sequence[NamedImage]
 ) -> list[tuple[int, str, float]]:
-    [probabilities] = await service.probabilities(request, place, question, [only_one(images)])
-    return question.likeliest(probabilities)
+    [probabilities] = await service.probabilities(request, reservation, task, [only_one(images)])
+    return task.top_k(probabilities)

@@ -5,17 +5,16 @@ from typing import Annotated, Final, Literal
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, ConfigDict
 
-from alexserve.app.api_key import key_checks
-from alexserve.app.base64_files import from_base64
 from alexserve.app.errors import error_responses
-from alexserve.app.json_bodies import Base64Text
+from alexserve.app.limits.api_key import key_checks
 from alexserve.app.openapi import EXAMPLE_IMAGE, request_body
-from alexserve.app.protocols.common import LabelOptions, labels_of_one
+from alexserve.app.protocols.common import labels_of_one
 from alexserve.app.protocols.error_shapes import ErrorMessage
-from alexserve.app.schemas import TopK
 from alexserve.app.service import Service
-from alexserve.engine.core import NamedImage
-from alexserve.engine.questions import Probabilities
+from alexserve.app.uploads.json_bodies import Base64Text, from_base64
+from alexserve.engine.engine import NamedImage
+from alexserve.engine.tasks import Probabilities
+from alexserve.options import LabelOptions, TopK
 
 _ADVICE: Final = 'Send the file\'s own bytes, or {"inputs": BASE64, "parameters": {"top_k": 5}}'
 
@@ -27,7 +26,7 @@ class TaskParameters(BaseModel):
     function_to_apply: Literal["softmax"] | None = None
 
 
-class Task(BaseModel):
+class TaskRequest(BaseModel):
     inputs: Base64Text
     parameters: TaskParameters | None = None
 
@@ -37,7 +36,7 @@ class LabelScore(BaseModel):
     score: float
 
 
-_BODY: Final = request_body(Task, {"inputs": EXAMPLE_IMAGE, "parameters": {"top_k": 3}})
+_BODY: Final = request_body(TaskRequest, {"inputs": EXAMPLE_IMAGE, "parameters": {"top_k": 3}})
 
 
 def hugging_face_routes(service: Service) -> APIRouter:
@@ -46,18 +45,20 @@ def hugging_face_routes(service: Service) -> APIRouter:
     )
 
     def parse(body: bytes) -> tuple[list[NamedImage], int | None]:
-        task = service.uploads.validated(Task, body, _ADVICE)
-        return [NamedImage(None, from_base64(task.inputs))], task.parameters.top_k if task.parameters else None
+        body_fields = service.uploads.validated(TaskRequest, body, _ADVICE)
+        return [
+            NamedImage(None, from_base64(body_fields.inputs))
+        ], body_fields.parameters.top_k if body_fields.parameters else None
 
     @router.post("/hf/{name}", response_model=list[LabelScore], openapi_extra=_BODY)
     async def image_classification(request: Request, name: str, options: Annotated[LabelOptions, Query()]) -> Response:
         """The likeliest labels of one image. The client sends its bytes, or JSON once there are parameters."""
         model = service.engine.model(name)
-        with service.admission.place() as place:
-            read = await service.uploads.read_with(parse, request, place)
+        with service.admission.reserve() as reservation:
+            read = await service.uploads.read_with(parse, request, reservation)
             images, top_k = read if isinstance(read, tuple) else (read, None)
-            question = Probabilities(model, options.crops.value, top_k or options.top_k)
-            likeliest = await labels_of_one(service, request, place, question, images)
+            task = Probabilities(model, LabelOptions(crops=options.crops, top_k=top_k or options.top_k))
+            likeliest = await labels_of_one(service, request, reservation, task, images)
         return service.json_reply([{"label": label, "score": probability} for _, label, probability in likeliest])
 
     return router

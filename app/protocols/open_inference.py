@@ -8,10 +8,9 @@ from typing import Annotated, Final
 from fastapi import APIRouter, Depends, Query, Request, Response
 from pydantic import BaseModel
 
-from alexserve.app.admission import Admission, CountedResponse
-from alexserve.app.api_key import key_checks
-from alexserve.app.compression import accepted_encoding, compressed
 from alexserve.app.errors import error_responses
+from alexserve.app.limits.admission import Admission, CountedResponse
+from alexserve.app.limits.api_key import key_checks
 from alexserve.app.openapi import BINARY_REPLY, EXAMPLE_IMAGE, request_body
 from alexserve.app.protocols.common import VERSION, model_at
 from alexserve.app.protocols.error_shapes import ErrorMessage
@@ -23,13 +22,14 @@ from alexserve.app.protocols.tensors import (
     read_request,
     write_reply,
 )
-from alexserve.app.schemas import CropChoice, Crops
 from alexserve.app.service import Service
-from alexserve.engine.graph import Floats
+from alexserve.app.uploads.compression import accepted_encoding, compressed
+from alexserve.engine.backends.interface import Floats
 from alexserve.engine.loading import LoadedModel
-from alexserve.engine.questions import Probabilities
+from alexserve.engine.tasks import Probabilities
+from alexserve.options import DEFAULTS, Crops, LabelOptions
 
-_MOST_VALUES_ON_THE_LOOP: Final = 5000  # fewer are written sooner than a thread could take them
+_MAX_VALUES_ON_THE_LOOP: Final = 5000  # fewer are written sooner than a thread could take them
 _PLATFORM: Final = "onnx_onnxv1"
 _EXAMPLE: Final = {"inputs": [{"name": "image", "datatype": "BYTES", "shape": [1], "data": [EXAMPLE_IMAGE]}]}
 
@@ -111,16 +111,16 @@ def _model_routes(service: Service, path: str, from_path: object) -> APIRouter:
 
     @router.post("/infer", response_model=InferReply, responses={200: BINARY_REPLY}, openapi_extra=body)
     async def infer(
-        request: Request, model: Annotated[LoadedModel, from_path], crops: Annotated[CropChoice, Query()] = Crops.TEN
+        request: Request, model: Annotated[LoadedModel, from_path], crops: Annotated[Crops, Query()] = DEFAULTS.crops
     ) -> Response:
         """Every class's probability for each image, or with `classification` the likeliest."""
         parse = partial(read_request, service.uploads, request.headers.get(JSON_LENGTH_HEADER))
-        with service.admission.place() as place:
-            asked = await service.uploads.parsed(parse, request, place)
-            question = Probabilities(model, (asked.crops or crops).value, top_k=asked.classification or 1)
-            rows = await service.probabilities(request, place, question, asked.images)
-            respond = partial(_response, service.admission, asked, question, rows, accepted_encoding(request))
-            is_small = len(rows) * len(rows[0]) <= _MOST_VALUES_ON_THE_LOOP
+        with service.admission.reserve() as reservation:
+            asked = await service.uploads.parsed(parse, request, reservation)
+            task = Probabilities(model, LabelOptions(crops=asked.crops or crops, top_k=asked.classification or 1))
+            rows = await service.probabilities(request, reservation, task, asked.images)
+            respond = partial(_response, service.admission, asked, task, rows, accepted_encoding(request))
+            is_small = len(rows) * len(rows[0]) <= _MAX_VALUES_ON_THE_LOOP
             return respond() if is_small else await asyncio.to_thread(respond)
 
     @router.get("")
@@ -130,7 +130,7 @@ def _model_routes(service: Service, path: str, from_path: object) -> APIRouter:
             versions=[VERSION],
             platform=_PLATFORM,
             inputs=[TensorMetadata(name="image", datatype="BYTES", shape=[-1])],
-            outputs=[TensorMetadata(name="probabilities", datatype="FP32", shape=[-1, len(model.manifest.labels)])],
+            outputs=[TensorMetadata(name="probabilities", datatype="FP32", shape=[-1, len(model.labels)])],
         )
 
     @router.get("/config")
@@ -140,7 +140,7 @@ def _model_routes(service: Service, path: str, from_path: object) -> APIRouter:
             name=model.name,
             platform=_PLATFORM,
             input=[TensorConfig(name="image", data_type="TYPE_STRING", dims=[-1])],
-            output=[TensorConfig(name="probabilities", data_type="TYPE_FP32", dims=[-1, len(model.manifest.labels)])],
+            output=[TensorConfig(name="probabilities", data_type="TYPE_FP32", dims=[-1, len(model.labels)])],
         )
 
     @router.get("/ready")
@@ -152,9 +152,9 @@ def _model_routes(service: Service, path: str, from_path: object) -> APIRouter:
 
 
 def _response(
-    admission: Admission, asked: Inference, question: Probabilities, rows: list[Floats], encoding: str | None
+    admission: Admission, asked: Inference, task: Probabilities, rows: list[Floats], encoding: str | None
 ) -> Response:
-    json, binary = write_reply(asked, question, rows)
+    json, binary = write_reply(asked, task, rows)
     body, headers = json + binary, {JSON_LENGTH_HEADER: str(len(json))} if binary else {}
     if encoding:
         body, headers["Content-Encoding"] = compressed(body, encoding), encoding

@@ -8,15 +8,14 @@ from typing import Annotated, Final, Literal, NamedTuple
 import numpy as np
 from pydantic import BaseModel, Field
 
-from alexserve.app.base64_files import from_base64
-from alexserve.app.json_bodies import Base64Text
 from alexserve.app.protocols.common import VERSION
-from alexserve.app.schemas import CropChoice
-from alexserve.app.uploads import UploadReader
-from alexserve.engine.core import NamedImage
-from alexserve.engine.graph import Floats
-from alexserve.engine.questions import Probabilities
-from alexserve.model.errors import InvalidRequest
+from alexserve.app.uploads.json_bodies import Base64Text, from_base64
+from alexserve.app.uploads.reader import UploadReader
+from alexserve.engine.backends.interface import Floats
+from alexserve.engine.engine import NamedImage
+from alexserve.engine.tasks import Probabilities
+from alexserve.errors import InvalidRequest
+from alexserve.options import Crops
 
 JSON_LENGTH_HEADER: Final = "Inference-Header-Content-Length"
 
@@ -48,7 +47,7 @@ class RequestedOutput(BaseModel):
 
 class RequestParameters(BaseModel):
     binary_data_output: bool = False
-    crops: CropChoice | None = None
+    crops: Crops | None = None
 
 
 class InferRequest(BaseModel):
@@ -78,7 +77,7 @@ class Inference(NamedTuple):
 
     id: str | None
     images: list[NamedImage]
-    crops: CropChoice | None
+    crops: Crops | None
     classification: int
     binary_output: bool
 
@@ -93,11 +92,11 @@ def read_request(uploads: UploadReader, json_length: str | None, body: bytes) ->
     return Inference(message.id, images, overall.crops, output.classification, binary_output)
 
 
-def write_reply(asked: Inference, question: Probabilities, rows: Sequence[Floats]) -> tuple[bytes, bytes]:
+def write_reply(asked: Inference, task: Probabilities, rows: Sequence[Floats]) -> tuple[bytes, bytes]:
     """The JSON, and the binary tensor if one was asked for."""
     binary = b""
     if asked.classification:
-        texts = [f"{score}:{index}:{label}" for row in rows for index, label, score in question.likeliest(row)]
+        texts = [f"{score}:{index}:{label}" for row in rows for index, label, score in task.top_k(row)]
         output = OutputTensor(datatype="BYTES", shape=(len(rows), len(texts) // len(rows)))
         if asked.binary_output:
             binary = b"".join(_ELEMENT_LENGTH.pack(len(text)) + text for text in map(str.encode, texts))
@@ -111,7 +110,7 @@ def write_reply(asked: Inference, question: Probabilities, rows: Sequence[Floats
         else:
             output.data = numbers.tolist()
     output.parameters = BinarySize(binary_data_size=len(binary)) if binary else None
-    reply = InferReply(model_name=question.model.name, id=asked.id, outputs=[output])
+    reply = InferReply(model_name=task.model.name, id=asked.id, outputs=[output])
     return reply.model_dump_json(exclude_none=True).encode(), binary
 
 

@@ -4,14 +4,15 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from alexserve.app.api_key import key_checks
 from alexserve.app.errors import error_responses
+from alexserve.app.limits.api_key import key_checks
 from alexserve.app.openapi import IMAGES_BODY
-from alexserve.app.protocols.common import VERSION, LabelOptions, labels_of_one, model_at
+from alexserve.app.protocols.common import VERSION, labels_of_one, model_at
 from alexserve.app.protocols.error_shapes import TorchServeError
 from alexserve.app.schemas import Status, json_response
 from alexserve.app.service import Service
-from alexserve.engine.questions import Probabilities
+from alexserve.engine.tasks import Probabilities
+from alexserve.options import LabelOptions
 
 
 def torchserve_routes(service: Service) -> APIRouter:
@@ -31,10 +32,10 @@ def torchserve_routes(service: Service) -> APIRouter:
         request: Request, name: str, version: str, options: Annotated[LabelOptions, Query()]
     ) -> Response:
         """The same. Every model's version is 1.0."""
-        question = Probabilities(model_at(service.engine, name, version), options.crops.value, options.top_k)
-        with service.admission.place() as place:
-            images = await service.uploads.read(request, place)
-            likeliest = await labels_of_one(service, request, place, question, images)
+        task = Probabilities(model_at(service.engine, name, version), options)
+        with service.admission.reserve() as reservation:
+            images = await service.uploads.read(request, reservation)
+            likeliest = await labels_of_one(service, request, reservation, task, images)
         by_label: dict[str, float] = {}
         for _, label, probability in likeliest:
             by_label.setdefault(label, probability)  # two classes may share a label

@@ -38,7 +38,7 @@ def in_pytorch(steps: Steps, device: str) -> Network:
     import torch
     import torchvision
 
-    from alexserve.engine.graph import weights_in
+    from alexserve.manifest import weights_in
 
     weights = [torch.tensor(weight) for weight in weights_in(Path(SETUP.onnx_file).read_bytes()).values()]
     network = torchvision.models.alexnet(num_classes=len(weights[-1])).eval()

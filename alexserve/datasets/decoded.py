@@ -1,0 +1,90 @@
+"""Labelled images, decoded once."""
+
+import hashlib
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Final
+
+import numpy as np
+from loky import cpu_count
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from alexserve.datasets.folders import Example, find_images
+from alexserve.errors import AlexserveError, UnusableData
+from alexserve.images.decoding import Decoder
+from alexserve.images.preprocessing import Pixels
+
+log = logging.getLogger(__name__)
+
+OTHER: Final = ""
+"""The label of an image from `--other`, which is in none of the classes. No folder can have this name."""
+
+_READ_AHEAD: Final = 512
+
+
+@dataclass(frozen=True)
+class Dataset:
+    images: NDArray[np.uint8]
+    """[N, 256, 256, 3], mapped from a temporary file so that they need not fit in memory."""
+    labels: list[str]
+
+
+def fingerprint(image: Pixels) -> int:
+    """The same for every copy of a file, whatever its name."""
+    return int.from_bytes(hashlib.sha256(image.data).digest()[:8], signed=True)
+
+
+def find_others(folder: Path | None, labelled: Iterable[Example]) -> list[Example]:
+    """The images under `--other`, at any depth."""
+    if folder is None:
+        return []
+    if not (others := [Example(path, OTHER) for path in find_images(folder)]):
+        raise UnusableData(f"found no images in {folder}")
+    paths = {example.path.resolve() for example in others}
+    if shared := next((example for example in labelled if example.path.resolve() in paths), None):
+        raise UnusableData(
+            f"{shared.path} is both in the class {shared.label!r} and in --other: keep the two folders apart"
+        )
+    return others
+
+
+def decode_examples(examples: Sequence[Example], description: str, cache: Path | None = None) -> Dataset:
+    """Unreadable files are named and left out."""
+    decoder, labels = Decoder(), []
+
+    def decode(example: Example) -> Pixels | None:
+        try:
+            return decoder.decode(example.path).pixels
+        except AlexserveError as error:
+            log.warning("Skipping %s: %s", example.path, error)
+            return None
+
+    def readable() -> Iterator[Pixels]:
+        chunks = (examples[start : start + _READ_AHEAD] for start in range(0, len(examples), _READ_AHEAD))
+        with ThreadPoolExecutor(cpu_count()) as pool:
+            decoded = chain.from_iterable(pool.map(decode, chunk) for chunk in chunks)
+            shown = tqdm(decoded, f"Reading {description}", len(examples), leave=False, disable=None)
+            for example, image in zip(examples, shown, strict=True):
+                if image is not None:
+                    labels.append(example.label)
+                    yield image
+
+    if (images := on_disk(readable(), cache)) is None:
+        raise UnusableData(f"there are no readable {description}")
+    return Dataset(images, labels)
+
+
+def on_disk(rows: Iterable[np.ndarray], folder: Path | None) -> np.ndarray | None:
+    """The rows stacked in a file that has no name, so that not even a kill leaves it behind. None for no rows."""
+    row = None
+    with TemporaryFile(dir=folder) as file:
+        for row in rows:
+            file.write(row.tobytes())
+        file.flush()
+        return None if row is None else np.memmap(file, row.dtype, "r+").reshape(-1, *row.shape)

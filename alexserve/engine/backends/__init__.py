@@ -1,0 +1,1 @@
+"""What runs a network. The rest of the engine sees only `interface.Backend`."""

@@ -1,0 +1,72 @@
+"""What AlexNet's CPU and GPU backends share: running the head, and what that costs."""
+
+from collections.abc import Sequence
+from typing import ClassVar, Final, Protocol
+
+import numpy as np
+
+from alexserve.engine.backends.alexnet.masks import masks, pass_count
+from alexserve.engine.backends.interface import Backend, Floats, ModelOutput, Passes
+from alexserve.engine.backends.sessions import Session, SessionInput
+from alexserve.errors import InferenceFailed
+from alexserve.images.preprocessing import CROP_SIZE, Preprocessing
+from alexserve.model.architecture import FINAL_MAP_SIZE, POOL_STRIDE, Architecture
+from alexserve.options import Device, Precision
+
+_MULTIPLICATIONS_PER_SECOND: Final = {
+    ("cpu", "int8"): 3e11,
+    ("cpu", "fp32"): 6e10,
+    ("cuda", "fp16"): 1e13,
+    ("cuda", "fp32"): 3e12,
+}
+_MIN_SECONDS: Final = 0.0005
+
+
+class AlexNetSpec(Protocol):
+    """A manifest, or a checkpoint that is being exported."""
+
+    @property
+    def architecture(self) -> Architecture: ...
+    @property
+    def labels(self) -> tuple[str, ...]: ...
+    @property
+    def preprocessing(self) -> Preprocessing: ...
+
+
+class AlexNetBackend(Backend):
+    max_head_rows: ClassVar[int]
+    """Enough for the arithmetic to outweigh reading the head's weights."""
+
+    def __init__(self, spec: AlexNetSpec, device: Device, precision: Precision) -> None:
+        self._architecture = net = spec.architecture
+        # The cells' receptive fields are centred on a grid over this much of the square.
+        span = FINAL_MAP_SIZE * net.total_stride / spec.preprocessing.resize
+        super().__init__(net.preset, spec.labels, spec.preprocessing, device, precision, net.dropout > 0, span)
+        rate = _MULTIPLICATIONS_PER_SECOND[device, precision]
+        self._convolution_seconds = _convolution_multiplications(net) / rate
+        self._head_seconds = net.hidden_width * (net.feature_count + net.hidden_width + len(spec.labels)) / rate
+
+    def estimated_seconds(self, passes: Passes) -> float:
+        return _MIN_SECONDS + passes.crops * (self._convolution_seconds + pass_count(passes) * self._head_seconds)
+
+    def batch_share(self, passes: Passes) -> float:
+        return max(1 / self.max_batch_size, passes.crops * pass_count(passes) / self.max_head_rows)
+
+    def _run_head(
+        self, head: Session, features: SessionInput, pooled_features: Floats, passes: Passes, seeds: Sequence[int]
+    ) -> list[ModelOutput]:
+        max_passes = max(1, self.max_head_rows // (len(pooled_features) * passes.crops))
+        parts = [head(features, *inputs)[0] for inputs in masks(self._architecture, passes, seeds, max_passes)]
+        logits = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+        if not np.isfinite(logits).all():
+            raise InferenceFailed("the network's output is not finite")
+        return list(map(ModelOutput, logits, pooled_features))
+
+
+def _convolution_multiplications(architecture: Architecture) -> int:
+    total, side, channels = 0, CROP_SIZE, 3
+    for stage in architecture.stages:
+        side = (side + 2 * stage.padding - stage.kernel) // stage.stride + 1
+        total += (side * stage.kernel) ** 2 * channels * stage.width // stage.groups
+        side, channels = side // POOL_STRIDE if stage.pool else side, stage.width
+    return total

@@ -1,0 +1,57 @@
+"""On a CPU, each worker runs the convolutions of the image that it decoded. The head, bound by memory, is batched."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Final, get_args
+
+import numpy as np
+
+from alexserve.engine.backends.alexnet import graphs, int8_graphs
+from alexserve.engine.backends.alexnet.base import AlexNetBackend, AlexNetSpec
+from alexserve.engine.backends.interface import ModelOutput, Passes, Prepared
+from alexserve.engine.backends.sessions import Session, int8_saturates
+from alexserve.images.preprocessing import Pixels
+from alexserve.model.architecture import Weights
+from alexserve.options import CropCount, Precision
+
+Graphs = Iterator[bytes]
+"""The trunk for each crop count, and then the head."""
+
+_MAX_THREADS_FOR_ONE_IMAGE: Final = 8
+
+
+def cpu_graphs(spec: AlexNetSpec, weights: Weights, ranges: Mapping[str, float] | None) -> Graphs:
+    """In int8 if given ranges."""
+    architecture, preprocessing = spec.architecture, spec.preprocessing
+    for crops in get_args(CropCount):
+        if ranges:
+            yield int8_graphs.convolutions(architecture, preprocessing, weights, ranges, crops)
+        else:
+            yield graphs.convolutions(architecture, preprocessing, weights, crops)
+    yield graphs.head(architecture, weights, int8_graphs.dense if ranges else graphs.dense)
+
+
+class CpuBackend(AlexNetBackend):
+    max_head_rows = 256
+
+    def __init__(self, spec: AlexNetSpec, precision: Precision, onnx_graphs: Graphs, threads: int = 1) -> None:
+        super().__init__(spec, "cpu", precision)
+        guard = precision == "int8" and int8_saturates()
+        # A session has its own copy of the weights, which in fp32 is too much to pay for latency.
+        threads = min(threads, _MAX_THREADS_FOR_ONE_IMAGE) if precision == "int8" else 1
+
+        def sessions(graph: bytes) -> dict[bool, Session]:
+            """A single-threaded session, and under True a multi-threaded one for a lone request."""
+            narrow = Session(graph, "cpu", guard)
+            return {False: narrow, True: Session(graph, "cpu", guard, threads) if threads > 1 else narrow}
+
+        *convolutions, self._head = map(sessions, onnx_graphs)
+        self._convolutions = dict(zip(get_args(CropCount), convolutions, strict=True))
+
+    def prepare(self, image: Pixels, crops: CropCount, all_cores: bool = False) -> Prepared:
+        return self._convolutions[crops][all_cores](image[None])
+
+    def run_batch(
+        self, batch: Sequence[Prepared], passes: Passes, seeds: Sequence[int] = (), all_cores: bool = False
+    ) -> list[ModelOutput]:
+        features, pooled_features = map(np.concatenate, zip(*batch, strict=True))
+        return self._run_head(self._head[all_cores], features, pooled_features, passes, seeds)

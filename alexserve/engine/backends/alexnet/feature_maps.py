@@ -1,0 +1,140 @@
+"""Where an int8 trunk keeps a layer's uint8 values, and how the next layer reads them.
+
+The transposes around each operator cost nothing: ONNX Runtime cancels them against its channels-last kernels. Naming
+those kernels here would escape its guard against saturation on CPUs without VNNI.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Final
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from alexserve.engine.backends.graph_builder import Graph, integers
+from alexserve.engine.backends.interface import Floats
+from alexserve.images.preprocessing import CROP_SIZE, CROPS, IMAGE_SIZE
+
+Rows = NDArray[np.int32]
+Geometry = dict[str, list[int]]
+"""The attributes of a convolution or a pooling."""
+
+_CHANNELS_FIRST: Final = [0, 3, 1, 2]
+_CHANNELS_LAST: Final = [0, 2, 3, 1]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Which row of a layer's table each position of each crop reads.
+
+    Overlapping crops repeat most of their windows, so the table has one row for each distinct position. Two positions
+    share a row only if their windows cover the same rows of the layer below, padding included. The result is therefore
+    exactly that of running every crop by itself.
+    """
+
+    rows: Rows
+    """[crops, height, width]"""
+    row_count: int
+
+    @classmethod
+    def of_pixels(cls) -> "Layout":
+        pixels = np.arange(IMAGE_SIZE**2).reshape(IMAGE_SIZE, IMAGE_SIZE)
+        return cls(np.array([crop.of(pixels) for crop in CROPS], np.int32), pixels.size)
+
+    def windows(self, size: int, stride: int, padding: int) -> tuple[Rows, "Layout"]:
+        """The rows under each distinct window, [windows, size * size], and the layout of the layer that they give.
+
+        Padding reads row `row_count`, one past the table's end.
+        """
+        padded = np.pad(self.rows, [(0, 0), (padding, padding), (padding, padding)], constant_values=self.row_count)
+        every = sliding_window_view(padded, (size, size), axis=(1, 2))[:, ::stride, ::stride]
+        distinct, rows = np.unique(every.reshape(-1, size * size), axis=0, return_inverse=True)
+        return distinct, Layout(rows.reshape(every.shape[:3]).astype(np.int32), len(distinct))
+
+
+class FeatureMaps(ABC):
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self.values = self._channels_first(graph.input)
+        self.channels = 3
+
+    @abstractmethod
+    def regroup_pixels(self, block: int, padding: int, colour: Floats) -> None:
+        """Pad each crop with `colour`, and make each square of `block` pixels one position of many channels."""
+
+    @abstractmethod
+    def windows(self, size: int, stride: int, padding: int) -> Geometry:
+        """Get `values` ready for an operator with such windows, whose result is then to replace them."""
+
+    @abstractmethod
+    def of_each_crop(self) -> str:
+        """[crops, channels, height, width]"""
+
+    @abstractmethod
+    def replace_rows(self, rows: str) -> None: ...
+
+    def rows(self) -> str:
+        """[positions, channels]"""
+        channels_last = self._graph("Transpose", self.values, perm=_CHANNELS_LAST)
+        return self._graph("Reshape", channels_last, integers(-1, self.channels))
+
+    def _channels_first(self, value: str) -> str:
+        return self._graph("Transpose", value, perm=_CHANNELS_FIRST)
+
+
+class CentreCropMaps(FeatureMaps):
+    """One crop repeats no window, and an ordinary image spares it the copying that `TenCropMaps` does."""
+
+    _side = CROP_SIZE
+
+    def regroup_pixels(self, block: int, padding: int, colour: Floats) -> None:
+        graph, corner, side = self._graph, integers(CROPS[0].top, CROPS[0].left), CROP_SIZE + 2 * padding
+        x = graph("Slice", graph.input, corner, corner + CROP_SIZE, integers(1, 2))
+        for axis, shape in [(2, (1, CROP_SIZE, padding, 3)), (1, (1, padding, side, 3))]:
+            border = graph.constant(np.full(shape, colour, np.uint8))
+            x = graph("Concat", border, x, border, axis=axis)
+        self._side, self.channels = side // block, 3 * block * block
+        x = graph("Reshape", x, integers(self._side, block, self._side, 3 * block))
+        self.replace_rows(graph("Transpose", x, perm=[0, 2, 1, 3]))
+
+    def windows(self, size: int, stride: int, padding: int) -> Geometry:
+        self._side = (self._side + 2 * padding - size) // stride + 1
+        return {"kernel_shape": [size] * 2, "strides": [stride] * 2, "pads": [padding] * 4}
+
+    def of_each_crop(self) -> str:
+        return self.values
+
+    def replace_rows(self, rows: str) -> None:
+        shape = integers(1, self._side, self._side, self.channels)
+        self.values = self._channels_first(self._graph("Reshape", rows, shape))
+
+
+class TenCropMaps(FeatureMaps):
+    """A table with one row for each distinct position: see `Layout`."""
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph)
+        self._layout = Layout.of_pixels()
+
+    def regroup_pixels(self, block: int, padding: int, colour: Floats) -> None:
+        self.windows(block, block, padding, colour)
+        self.channels *= block * block
+
+    def windows(self, size: int, stride: int, padding: int, padding_value: Floats | int = 0) -> Geometry:
+        """Lay each distinct window out as one line of an image, [1, channels, windows, size * size]."""
+        rows = self.rows()
+        if padding:
+            rows = self._graph("Concat", rows, np.full((1, self.channels), padding_value, np.uint8), axis=0)
+        windows, self._layout = self._layout.windows(size, stride, padding)
+        self.values = self._look_up(rows, windows[None])
+        return {"kernel_shape": [1, size * size]}
+
+    def of_each_crop(self) -> str:
+        return self._look_up(self.rows(), self._layout.rows)
+
+    def replace_rows(self, rows: str) -> None:
+        self.values = self._channels_first(self._graph("Reshape", rows, integers(1, 1, -1, self.channels)))
+
+    def _look_up(self, rows: str, indices: Rows) -> str:
+        return self._channels_first(self._graph("Gather", rows, indices))

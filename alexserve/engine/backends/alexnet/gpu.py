@@ -1,0 +1,74 @@
+"""On a GPU, workers only decode. A batch of uint8 images goes up once, and only logits and peaks come back."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Final, get_args
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from alexserve.engine.backends.alexnet import graphs
+from alexserve.engine.backends.alexnet.base import AlexNetBackend, AlexNetSpec
+from alexserve.engine.backends.graph_builder import Graph, Shape
+from alexserve.engine.backends.interface import ModelOutput, Passes, Prepared
+from alexserve.engine.backends.sessions import Session
+from alexserve.images.preprocessing import Pixels
+from alexserve.model.architecture import Architecture, Weights
+from alexserve.options import CropCount, Device, Precision
+
+BUCKETS: Final = (1, 4, 16)
+"""A cuDNN convolution plans again whenever its shape changes. So each size has a session, and batches are padded."""
+
+
+class GpuBackend(AlexNetBackend):
+    max_batch_size = BUCKETS[-1]
+    max_head_rows = 2048
+
+    def __init__(self, spec: AlexNetSpec, weights: Weights, precision: Precision, device: Device = "cuda") -> None:
+        """With `device="cpu"`, the same graphs can be checked where there is no GPU."""
+        super().__init__(spec, "cuda", precision)
+        architecture, preprocessing = spec.architecture, spec.preprocessing
+        dtype = np.float16 if precision == "fp16" else np.float32
+        weights = {name: weight.astype(dtype, copy=False) for name, weight in weights.items()}
+        session = partial(Session, device=device, fp16=precision == "fp16")
+        self._convolutions = {
+            (crops, size): session(graphs.convolutions(architecture, preprocessing, weights, crops, size))
+            for crops in get_args(CropCount)
+            for size in BUCKETS
+        }
+        self._pick = session(_picking_graph(architecture, dtype))
+        self._head = session(graphs.head(architecture, weights, graphs.dense, dtype))
+        if device == "cuda":
+            self.warm_up()
+
+    def warm_up(self) -> None:
+        """Plan every convolution, and reserve the head's memory. Its largest runs go first, so that the rest fit."""
+        images, seeds = [self.grey_image()] * self.max_batch_size, range(self.max_batch_size)
+        self.run(images, Passes(1, samples=self.max_head_rows // self.max_batch_size - 1), seeds)
+        self.run(images, Passes(1, heatmap=True))
+        for crops, size in self._convolutions:
+            self.run(images[:size], Passes(crops))
+        self.run(images[1:], Passes(10))  # the most that is ever picked out of a padded batch
+
+    def prepare(self, image: Pixels, crops: CropCount, all_cores: bool = False) -> Prepared:
+        return [image]
+
+    def run_batch(
+        self, batch: Sequence[Prepared], passes: Passes, seeds: Sequence[int] = (), all_cores: bool = False
+    ) -> list[ModelOutput]:
+        size = next(size for size in BUCKETS if size >= len(batch))
+        padding = size - len(batch)
+        images = np.stack([image for [image] in batch] + [self.grey_image()] * padding)
+        features, [pooled_features] = self._convolutions[passes.crops, size].keeping_first_output(images)
+        if padding:
+            features, _ = self._pick.keeping_first_output(features, np.arange(len(batch), dtype=np.int64))
+        return self._run_head(self._head, features, pooled_features[: len(batch)], passes, seeds)
+
+
+def _picking_graph(architecture: Architecture, dtype: DTypeLike) -> bytes:
+    """Features and some images' indices -> those images' features. It drops the padding without leaving the device."""
+    shape: Shape = [1, "crops", architecture.feature_count]
+    graph = Graph("features", dtype, ["padded", *shape])
+    picked = graph("Gather", graph.input, graph.add_input("indices", np.int64, ["images"]))
+    graph.add_output("picked", picked, ["images", *shape], dtype)
+    return graph.serialise()

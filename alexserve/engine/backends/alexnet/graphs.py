@@ -1,0 +1,132 @@
+"""AlexNet as two ONNX graphs: the convolutions and the head. `int8_graphs` has the int8 form of their layers."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from alexserve.engine.backends.graph_builder import Graph, integers
+from alexserve.images.preprocessing import CROP_SIZE, CROPS, IMAGE_SIZE, Preprocessing
+from alexserve.model.architecture import (
+    DENSE_LAYERS,
+    FINAL_MAP_SIZE,
+    LRN_ALPHA,
+    LRN_BETA,
+    LRN_BIAS,
+    LRN_SIZE,
+    POOL_STRIDE,
+    Architecture,
+    Weights,
+)
+
+
+class Mask(NamedTuple):
+    kept: str
+    """uint8: 1 for each input that takes part."""
+    boost: str | None
+    """What those are multiplied by."""
+
+
+Dense = Callable[[Graph, str, str, Weights, Mask | None], str]
+"""Adds the named layer, without its activation, on top of a value."""
+
+
+def head(architecture: Architecture, weights: Weights, dense: Dense, dtype: DTypeLike = np.float32) -> bytes:
+    """Features [images, 1, crops, F], and what `masks` makes -> logits [images, passes, crops, classes].
+
+    Masks are inputs, because ONNX Runtime deletes Dropout nodes. Broadcasting makes the passes, so whatever comes
+    before the first mask runs only once.
+    """
+    graph = Graph("features", dtype, ["images", 1, "crops", architecture.feature_count])
+    boost = graph.add_input("boost", np.float32, [1, None, 1, 1])
+    masks = {
+        layer: Mask(
+            graph.add_input(f"{layer}.kept", np.uint8, [None, None, 1, None]),
+            boost if layer in architecture.dropped_inputs else None,
+        )
+        for layer in masked_layers(architecture)
+    }
+    logits = graph.cast(dense_layers(graph, graph.input, architecture, weights, dense, masks), np.float32)
+    graph.add_output("logits", logits, ["images", "passes", "crops", class_count(weights)])
+    return graph.serialise()
+
+
+def masked_layers(architecture: Architecture) -> list[str]:
+    """Those with dropout, and the first, whose inputs a heat map blanks."""
+    return sorted({DENSE_LAYERS[0], *architecture.dropped_inputs})
+
+
+def dense_layers(
+    graph: Graph, x: str, architecture: Architecture, weights: Weights, dense: Dense, masks: dict[str, Mask]
+) -> str:
+    for layer in DENSE_LAYERS:
+        x = dense(graph, x, layer, weights, masks.get(layer))
+        if layer != DENSE_LAYERS[-1]:
+            x = graph(architecture.activation.title(), x)
+    return x
+
+
+def class_count(weights: Weights) -> int:
+    return len(weights[f"{DENSE_LAYERS[-1]}.bias"])
+
+
+def convolutions(
+    architecture: Architecture, preprocessing: Preprocessing, weights: Weights, crops: int, images: int = 1
+) -> bytes:
+    """uint8 images -> what `end_convolutions` says, computed in the type of the weights."""
+    graph, dtype = Graph("images", np.uint8, [images, IMAGE_SIZE, IMAGE_SIZE, 3]), weights["conv1.bias"].dtype
+    mean, std = 255 * np.array([preprocessing.mean, preprocessing.std], np.float32).reshape(2, 1, 3, 1, 1)
+    x = graph("Transpose", graph.cast(graph.input, np.float32), perm=[0, 3, 1, 2])
+    x = graph.cast(graph("Div", graph("Sub", x, mean), std), dtype)
+    windows = []
+    for top, left, mirrored in CROPS[:crops]:
+        window = graph("Slice", x, integers(top, left), integers(top, left) + CROP_SIZE, integers(2, 3))
+        if mirrored:
+            window = graph("Slice", window, integers(-1), integers(-1 - CROP_SIZE), integers(3), integers(-1))
+        windows.append(window)
+    x = graph("Reshape", graph("Concat", *windows, axis=1), integers(-1, 3, CROP_SIZE, CROP_SIZE))
+    maps = conv_layers(graph, x, architecture, weights)
+    return end_convolutions(graph, maps, architecture, (images, crops), lambda value: value, dtype)
+
+
+def end_convolutions(
+    graph: Graph,
+    maps: str,
+    architecture: Architecture,
+    counts: tuple[int, int],
+    to_float: Callable[[str], str],
+    dtype: DTypeLike = np.float32,
+) -> bytes:
+    """The last feature maps -> features [images, 1, crops, F], and float32 peaks [images, crops, channels]."""
+    images, crops = counts
+    shape = [images, 1, crops, architecture.feature_count]
+    graph.add_output("features", to_float(graph("Reshape", maps, integers(*shape))), shape, dtype)
+    shape = [images, crops, architecture.stages[-1].width]
+    pooled_features = graph("Reshape", graph("MaxPool", maps, kernel_shape=[FINAL_MAP_SIZE] * 2), integers(*shape))
+    graph.add_output("pooled_features", graph.cast(to_float(pooled_features), np.float32), shape)
+    return graph.serialise()
+
+
+def dense(graph: Graph, x: str, layer: str, weights: Weights, mask: Mask | None) -> str:
+    weight, bias = weights[f"{layer}.weight"], weights[f"{layer}.bias"]
+    if mask:
+        x = graph("Mul", x, graph.cast(mask.kept, weight.dtype))
+    x = graph("MatMul", x, weight.T)
+    return graph("Add", graph("Mul", x, graph.cast(mask.boost, weight.dtype)) if mask and mask.boost else x, bias)
+
+
+def conv_layers(graph: Graph, x: str, architecture: Architecture, weights: Weights) -> str:
+    for stage in architecture.stages:
+        parameters = named_parameters(graph, stage.name, weights)
+        x = graph("Conv", x, *parameters, strides=[stage.stride] * 2, pads=[stage.padding] * 4, group=stage.groups)
+        x = graph(architecture.activation.title(), x)
+        if stage.lrn:
+            x = graph("LRN", x, size=LRN_SIZE, alpha=LRN_ALPHA, beta=LRN_BETA, bias=LRN_BIAS)
+        if stage.pool:
+            x = graph("MaxPool", x, kernel_shape=[architecture.pool_size] * 2, strides=[POOL_STRIDE] * 2)
+    return x
+
+
+def named_parameters(graph: Graph, layer: str, weights: Weights) -> list[str]:
+    return [graph.constant(weights[name], name) for name in (f"{layer}.weight", f"{layer}.bias")]

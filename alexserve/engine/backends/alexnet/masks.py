@@ -1,0 +1,56 @@
+"""Ten-crop, dropout and the heat map differ only in which rows reach the head, and which masks it gets."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Final
+
+import numpy as np
+
+from alexserve.engine.backends.alexnet.graphs import masked_layers
+from alexserve.engine.backends.interface import Passes
+from alexserve.model.architecture import FINAL_MAP_SIZE, Architecture
+
+_CELLS: Final = FINAL_MAP_SIZE**2
+_ALL_KEPT: Final = np.ones((1, 1, 1, 1), np.uint8)
+_NO_BOOST: Final = np.ones((1, 1, 1, 1), np.float32)
+_HEATMAP_CELLS: Final = np.vstack([np.ones(_CELLS), np.zeros(_CELLS), np.eye(_CELLS)]).astype(np.uint8)
+"""The whole map, a blank one, and then each cell alone."""
+
+
+def pass_count(passes: Passes) -> int:
+    return len(_HEATMAP_CELLS) if passes.heatmap else 1 + passes.samples
+
+
+def masks(
+    architecture: Architecture, passes: Passes, seeds: Sequence[int], max_passes: int
+) -> Iterator[list[np.ndarray]]:
+    """The head's inputs after the features, for up to `max_passes` passes at a time. `seeds` has one for each image."""
+    layers = masked_layers(architecture)
+    generators = [np.random.PCG64(seed) for seed in seeds] if passes.samples else []
+    for first in range(0, pass_count(passes), max_passes):
+        count, boost, kept = min(max_passes, pass_count(passes) - first), _NO_BOOST, {}
+        if passes.heatmap:
+            cells = np.tile(_HEATMAP_CELLS[first : first + count], architecture.stages[-1].width)
+            kept = {layers[0]: cells[None, :, None]}
+        elif passes.samples:
+            kept = _dropout(architecture, generators, count)
+            # As PyTorch drops out: what is kept is scaled up, so that the expected value stays the same.
+            boost = np.full((1, count, 1, 1), 1 / (1 - architecture.dropout), np.float32)
+            if first == 0:
+                boost[:, 0] = 1
+                for mask in kept.values():
+                    mask[:, 0] = 1
+        yield [boost, *(kept.get(layer, _ALL_KEPT) for layer in layers)]
+
+
+def _dropout(architecture: Architecture, generators: Sequence[np.random.PCG64], count: int) -> dict[str, np.ndarray]:
+    """A sample is one thinned network, so its masks are the same for all crops. They depend only on the seed."""
+    (first, first_width), (second, second_width) = architecture.dropped_inputs.items()
+    width = first_width + second_width
+    # Each sample takes whole 64-bit words, so its draws do not depend on how many are made at a time.
+    words = np.array([generator.random_raw((count, 1, math.ceil(width / 4))) for generator in generators])
+    draws, threshold = words.view(np.uint16), round((1 - architecture.dropout) * 2**16)
+    return {
+        first: (draws[..., :first_width] < threshold).view(np.uint8),
+        second: (draws[..., first_width:width] < threshold).view(np.uint8),
+    }

@@ -1,0 +1,78 @@
+"""All that the engine, the routes and the evaluation know about a network."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import ClassVar, NamedTuple, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from alexserve.images.preprocessing import Pixels, Preprocessing
+from alexserve.options import CropCount, Device, Precision
+
+Floats = NDArray[np.float32]
+Prepared = Sequence[np.ndarray]
+
+
+class Passes(NamedTuple):
+    """The forward passes to run for an image: the ordinary one, and then dropout samples or a heat map's."""
+
+    crops: CropCount
+    samples: int = 0
+    heatmap: bool = False
+
+
+class ModelOutput(NamedTuple):
+    logits: Floats
+    """[passes, crops, classes]. A heat map's passes are one with no cell, and then one with each cell alone."""
+    pooled_features: Floats
+    """[crops, channels]"""
+
+
+@dataclass(eq=False)
+class Backend(ABC):
+    """One network on one device. `all_cores` says that nothing else is running, so a step may use every core."""
+
+    architecture_name: str
+    labels: tuple[str, ...]
+    preprocessing: Preprocessing
+    device: Device
+    precision: Precision
+    has_dropout: bool
+    heatmap_span: float | None
+    """The share of the central square's side that a heat map covers. None if it makes no heat maps."""
+    max_batch_size: ClassVar[int] = 16
+
+    @abstractmethod
+    def prepare(self, image: Pixels, crops: CropCount, all_cores: bool = False) -> Prepared:
+        """The work for one image, on the thread that decoded it."""
+
+    @abstractmethod
+    def run_batch(
+        self, batch: Sequence[Prepared], passes: Passes, seeds: Sequence[int] = (), all_cores: bool = False
+    ) -> list[ModelOutput]:
+        """`seeds` has one for each image's dropout samples. Raises `InferenceFailed`."""
+
+    @abstractmethod
+    def batch_share(self, passes: Passes) -> float:
+        """How much of a batch one image takes."""
+
+    @abstractmethod
+    def estimated_seconds(self, passes: Passes) -> float:
+        """For one image on one core. It only decides who waits for whom, so it may be out by a few times."""
+
+    def run(self, images: Sequence[Pixels], passes: Passes, seeds: Sequence[int] = ()) -> list[ModelOutput]:
+        """Both steps, for up to `max_batch_size` images."""
+        return self.run_batch([self.prepare(image, passes.crops) for image in images], passes, seeds)
+
+    def grey_image(self) -> Pixels:
+        return np.full((self.preprocessing.resize, self.preprocessing.resize, 3), 128, np.uint8)
+
+    def self_test(self) -> None:
+        """Run every graph, which also warms it up. Raises `InferenceFailed`."""
+        for crops, all_cores in product(get_args(CropCount), (False, True)):
+            [output] = self.run_batch([self.prepare(self.grey_image(), crops, all_cores)], Passes(crops), (), all_cores)
+        if (outputs := output.logits.shape[-1]) != len(self.labels):
+            raise ValueError(f"it has {len(self.labels)} labels for {outputs} outputs")

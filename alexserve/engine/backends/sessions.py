@@ -1,0 +1,136 @@
+"""ONNX Runtime: choosing a device that really works, and running graphs on it."""
+
+import contextlib
+import ctypes
+import io
+import sys
+import threading
+from collections.abc import Iterator
+from functools import cache
+from typing import Final, TypeAlias
+
+import numpy as np
+import onnxruntime
+
+from alexserve.engine.backends.graph_builder import Graph
+from alexserve.engine.backends.interface import Floats
+from alexserve.errors import DeviceUnavailable, InferenceFailed, one_line
+from alexserve.options import Device, DeviceChoice
+
+SessionInput: TypeAlias = np.ndarray | onnxruntime.OrtValue
+
+_PROVIDERS: Final = {"cuda": "CUDAExecutionProvider", "cpu": "CPUExecutionProvider"}
+_NO_LIBRARIES: Final = 'its libraries did not load: pip install ".[cuda]"'
+_ONLY_FATAL_MESSAGES: Final = 4  # every error also arrives as an exception
+
+
+class Session:
+    """A graph. Many threads may call it at once."""
+
+    def __init__(
+        self, onnx_model: bytes, device: Device, guard_int8: bool = False, threads: int = 1, fp16: bool = False
+    ) -> None:
+        """`guard_int8` avoids the instructions that `int8_saturates` detects. That is slower on any x86 CPU.
+
+        `threads` counts the caller's own. `fp16` says that the graph multiplies only in fp16.
+        """
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.log_severity_level = _ONLY_FATAL_MESSAGES
+        # A memory pattern takes a new block for each input shape, on top of what that shape's first run took.
+        options.enable_mem_pattern = device == "cpu"
+        options.add_session_config_entry("session.x64quantprecision", str(int(guard_int8)))
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # between runs, the cores are for others
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", str(int(device == "cuda")))
+        provider = (_PROVIDERS[device], _cuda_options(fp16) if device == "cuda" else {})
+        self._device = device
+        # Each run at once would need GPU memory of its own, which the warm-up has not reserved.
+        self._running = threading.Lock() if device == "cuda" else contextlib.nullcontext()
+        self._session = onnxruntime.InferenceSession(onnx_model, options, [provider], enable_fallback=False)
+        if _PROVIDERS[device] not in self._session.get_providers():
+            raise DeviceUnavailable(_NO_LIBRARIES)
+        self._inputs = [each.name for each in self._session.get_inputs()]
+        self._outputs = [each.name for each in self._session.get_outputs()]
+
+    def __call__(self, *operands: SessionInput) -> list[Floats]:
+        with self._running, _as_inference_failed():
+            outputs: list[Floats] = self._session.run(self._outputs, dict(zip(self._inputs, operands, strict=True)))
+        return outputs
+
+    def keeping_first_output(self, *operands: SessionInput) -> tuple[SessionInput, list[Floats]]:
+        """The first output stays on the device, for another session. Any others are fetched."""
+        with self._running, _as_inference_failed():
+            binding = self._session.io_binding()
+            for name, operand in zip(self._inputs, operands, strict=True):
+                bind = binding.bind_cpu_input if isinstance(operand, np.ndarray) else binding.bind_ortvalue_input
+                bind(name, operand)
+            for position, name in enumerate(self._outputs):
+                binding.bind_output(name, "cpu" if position else self._device)
+            self._session.run_with_iobinding(binding)
+            kept, *fetched = binding.get_outputs()
+            return kept, [each.numpy().copy() for each in fetched]
+
+
+def _cuda_options(fp16: bool) -> dict[str, str]:
+    return {
+        # TF32 would make "fp32" a reduced precision that nothing has checked. But turning it off also denies tensor
+        # cores to fp16 convolutions.
+        "use_tf32": str(int(fp16)),
+        # Each session has an arena, which would otherwise double as it grows.
+        "arena_extend_strategy": "kSameAsRequested",
+    }
+
+
+@contextlib.contextmanager
+def _as_inference_failed() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # ONNX Runtime's exceptions share no base class
+        raise InferenceFailed(f"ONNX Runtime failed: {one_line(error)}") from error
+
+
+@cache
+def int8_saturates() -> bool:
+    """Whether this CPU adds pairs of unsigned x signed products in 16 bits, as x86 does without VNNI."""
+    size = 64
+    graph = Graph("rows", np.uint8, [size, size])
+    products = graph("MatMulInteger", graph.input, np.full((size, size), 127, np.int8))
+    graph.add_output("sums", products, [size, size], np.int32)
+    [sums] = Session(graph.serialise(), "cpu")(np.full((size, size), 255, np.uint8))
+    return bool((sums != size * 127 * 255).any())
+
+
+def choose_device(choice: DeviceChoice) -> tuple[Device, str]:
+    """The device, and why it was taken."""
+    if choice == "cpu":
+        return "cpu", "as asked"
+    obstacle = _why_cuda_cannot_run()
+    if obstacle is None:
+        return "cuda", "a trial convolution ran on it"
+    if choice == "cuda":
+        raise DeviceUnavailable(f"CUDA cannot run here: {obstacle}")
+    return "cpu", f"CUDA cannot run here: {obstacle}"
+
+
+def _why_cuda_cannot_run() -> str | None:
+    # The GPU build lists CUDA on any machine, and would quietly use the CPU instead. Only running tells.
+    if _PROVIDERS["cuda"] not in onnxruntime.get_available_providers():
+        return "this build of ONNX Runtime has no CUDA support"
+    try:
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return "there is no NVIDIA driver"
+    if status := driver.cuInit(0):
+        return f"the NVIDIA driver found no usable GPU (error {status})"
+    onnxruntime.set_default_logger_severity(_ONLY_FATAL_MESSAGES)  # or it explains a missing library at length
+    ones = np.ones((1, 1, 3, 3), np.float32)
+    graph = Graph("ones", np.float32, ones.shape)
+    graph.add_output("sum", graph("Conv", graph.input, ones), [1, 1, 1, 1])
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):  # it prints, and standard output is for results
+            onnxruntime.preload_dlls()
+        Session(graph.serialise(), "cuda")(ones)
+    except Exception as error:
+        # Without its libraries the provider is left out, and then the CPU is refused in its place.
+        return _NO_LIBRARIES if "fallback to CPU EP" in str(error) else one_line(error)
+    return None

@@ -1,0 +1,229 @@
+"""The engine behind the server, `alexserve predict` and `Classifier`."""
+
+import logging
+import os
+import time
+import weakref
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, InvalidStateError
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Final, NamedTuple
+
+from loky import cpu_count
+
+from alexserve.engine.backends.interface import Passes, Prepared
+from alexserve.engine.backends.sessions import choose_device
+from alexserve.engine.loading import LoadedModel
+from alexserve.engine.results import Failure, result_or_failure
+from alexserve.engine.scheduling.batcher import Batcher, Finished
+from alexserve.engine.scheduling.lanes import MAX_SECONDS, Lanes
+from alexserve.engine.tasks import Answer, ImageOutput, Task
+from alexserve.errors import AlexserveError, InferenceFailed, UnknownModel
+from alexserve.images.decoding import Decoded, Decoder, ImageSource, Preview
+from alexserve.images.preprocessing import Box
+from alexserve.options import MAX_MEGAPIXELS, DeviceChoice, PrecisionChoice
+
+log = logging.getLogger(__name__)
+
+_BATCHES_ON_A_GPU: Final = 2  # one runs while the other's answers are made
+_PREVIEW_SECONDS: Final = 0.01  # beyond decoding
+_SHORT_STREAM: Final = 4
+
+
+class NamedImage(NamedTuple):
+    filename: str | None
+    source: ImageSource | Decoded | AlexserveError
+    """An error stands for an image that was already found bad, and becomes its outcome."""
+
+    @classmethod
+    def at(cls, path: str | os.PathLike[str]) -> "NamedImage":
+        return cls(os.fsencode(path).decode(errors="backslashreplace"), path)
+
+
+class _Job(NamedTuple):
+    task: Task[Any] | None
+    """None asks for a preview."""
+    image: NamedImage
+    submitted: float
+
+
+class _Ready(NamedTuple):
+    task: Task[Any]
+    filename: str | None
+    square: Box
+    prepared: Prepared
+
+    def batch_share(self) -> float:
+        return self.task.model.backend.batch_share(self.task.passes)
+
+
+class Observer:
+    """Told what the workers do. This one ignores it."""
+
+    def stage_took(self, stage: str, seconds: float) -> None:
+        pass
+
+    def batch_ran(self, images: int) -> None:
+        pass
+
+
+class Engine:
+    """A thread decodes an image and has the backend prepare it. Prepared images then run in batches."""
+
+    def __init__(
+        self,
+        folders: Mapping[str, Path],
+        device: DeviceChoice = "auto",
+        precision: PrecisionChoice = "auto",
+        threads: int | None = None,
+        max_megapixels: float = MAX_MEGAPIXELS,
+    ) -> None:
+        """`folders` gives the models by name, the default one first."""
+        self.device, self.device_reason = choose_device(device)
+        self.threads = threads or int(cpu_count())  # loky heeds a container's quota, which os.cpu_count does not
+        self.models = {
+            name: LoadedModel(name, folder, self.device, precision, self.threads) for name, folder in folders.items()
+        }
+        self.observer = Observer()
+        self.decoder = Decoder(max_megapixels)
+        self._suspects: set[LoadedModel] = set()
+        at_once = _BATCHES_ON_A_GPU if self.device == "cuda" else None
+        self._lanes = Lanes(lambda: Batcher(self._prepare, self._run_batch, _Ready.batch_share, self.threads, at_once))
+
+    def model(self, name: str | None = None) -> LoadedModel:
+        if not name:
+            return next(iter(self.models.values()))
+        if name not in self.models:
+            raise UnknownModel(f"there is no model {name!r} here: choose from {', '.join(self.models)}")
+        return self.models[name]
+
+    def submit(self, task: Task[Answer], images: Sequence[NamedImage]) -> Future[list[Answer | Exception]]:
+        seconds = self._estimated_seconds(images, task.model.backend.estimated_seconds(task.passes))
+        return self._submit(task, images, seconds)
+
+    def preview(self, image: NamedImage) -> Future[Preview]:
+        """The future raises the image's error."""
+        return _only_outcome(self._submit(None, [image], self._estimated_seconds([image], _PREVIEW_SECONDS)))
+
+    def stream(self, task: Task[Answer], images: Iterable[NamedImage]) -> Iterator[Answer | Failure]:
+        """Each answer in turn. It reads only far enough ahead to keep the workers busy."""
+        pending: deque[tuple[str | None, Future[list[Answer | Exception]]]] = deque()
+
+        def oldest() -> Answer | Failure:
+            filename, future = pending.popleft()
+            return result_or_failure(filename, future.result()[0])
+
+        try:
+            for position, image in enumerate(images):
+                if position < _SHORT_STREAM:
+                    future = self.submit(task, [image])
+                else:  # it may be of any length, so it goes with the costliest work
+                    future = self._submit(task, [image], MAX_SECONDS)
+                pending.append((image.filename, future))
+                if len(pending) >= 2 * task.model.backend.max_batch_size * self.threads:
+                    yield oldest()
+            while pending:
+                yield oldest()
+        finally:
+            for _, future in pending:
+                future.cancel()
+
+    @property
+    def queue_depth(self) -> int:
+        """Images that wait for a thread, or that have one and wait for a core."""
+        batchers = self._lanes.batchers
+        without_a_core = max(0, sum(each.preparing for each in batchers) - self.threads)
+        return sum(len(each.waiting) for each in batchers) + without_a_core
+
+    def is_working(self) -> bool:
+        """False while work is stuck, or while a model that has failed an inference fails again when tried."""
+        if self._lanes.is_stuck:
+            log.error("The workers have finished no image for a long time: they seem to be stuck")
+            return False
+        for model in list(self._suspects):
+            with suppress(InferenceFailed):
+                model.backend.self_test()
+                self._suspects.discard(model)
+        return not self._suspects
+
+    def close(self, drain: bool = False) -> None:
+        """End the threads after the steps that they are on, and cancel all other work. `drain` finishes it instead."""
+        self._lanes.close(drain)
+
+    def _submit(self, task: Task[Any] | None, images: Sequence[NamedImage], seconds: float) -> Future[list[Any]]:
+        now = time.perf_counter()
+        return self._lanes.submit([_Job(task, image, now) for image in images], seconds)
+
+    def _estimated_seconds(self, images: Sequence[NamedImage], beyond_decoding: float) -> float:
+        """It reads headers on the caller's thread, so it stops once more would make no difference to the lane."""
+        decoding = 0.0
+        for count, (_, source) in enumerate(images, 1):
+            if not isinstance(source, Decoded | AlexserveError):
+                decoding += self.decoder.estimated_seconds(source)
+            if decoding + beyond_decoding * len(images) > MAX_SECONDS or count == len(images):
+                return (decoding / count + beyond_decoding) * len(images)
+        return 0
+
+    def _prepare(self, job: _Job) -> _Ready | Finished[Any]:
+        task, (filename, source) = job.task, job.image
+        self.observer.stage_took("queue", time.perf_counter() - job.submitted)
+        if isinstance(source, AlexserveError):
+            raise source
+        if task is None:
+            assert not isinstance(source, Decoded), "only a whole image has a preview"
+            return Finished(self.decoder.preview(source))
+        model = task.model
+        with self._stage("decode", model):
+            side = model.backend.preprocessing.resize
+            pixels, square = source if isinstance(source, Decoded) else self.decoder.decode(source, side)
+        with self._stage("convolutions", model):
+            prepared = model.backend.prepare(pixels, task.passes.crops, self._lanes.has_one_item)
+        return _Ready(task, filename, square, prepared)
+
+    def _run_batch(self, batch: list[_Ready]) -> list[Any]:
+        """Work of the same model and shape runs together."""
+        alike: dict[tuple[LoadedModel, Passes], dict[int, _Ready]] = {}
+        for position, ready in enumerate(batch):
+            alike.setdefault((ready.task.model, ready.task.passes), {})[position] = ready
+        answers: dict[int, Any] = {}
+        for (model, passes), group in alike.items():
+            prepared, seeds = zip(*((each.prepared, each.task.seed) for each in group.values()), strict=True)
+            with self._stage("head", model):
+                outputs = model.backend.run_batch(prepared, passes, seeds, self._lanes.has_one_item)
+            self.observer.batch_ran(len(group))
+            for (position, ready), output in zip(group.items(), outputs, strict=True):
+                answers[position] = ready.task.answer(ImageOutput(ready.filename, ready.square, *output))
+        return [answers[position] for position in range(len(batch))]
+
+    @contextmanager
+    def _stage(self, name: str, model: LoadedModel) -> Iterator[None]:
+        start = time.perf_counter()
+        try:
+            yield
+        except InferenceFailed as error:
+            log.error("%s failed in its %s: %s", model.name, name, error)
+            self._suspects.add(model)
+            raise
+        self.observer.stage_took(name, time.perf_counter() - start)
+
+
+def _only_outcome(outcomes: Future[list[Answer | Exception]]) -> Future[Answer]:
+    """Cancelling either future cancels the other."""
+    only: Future[Answer] = Future()
+
+    pending = weakref.ref(outcomes)  # a cycle would keep the image alive until a garbage collection
+
+    def settle(done: Future[list[Answer | Exception]]) -> None:
+        with suppress(InvalidStateError):  # cancelled meanwhile
+            if done.cancelled():
+                only.cancel()
+            elif isinstance(outcome := done.result()[0], Exception):
+                only.set_exception(outcome)
+            else:
+                only.set_result(outcome)
+
+    only.add_done_callback(lambda _: (work := pending()) and work.cancel())
+    outcomes.add_done_callback(settle)
+    return only

@@ -1,0 +1,82 @@
+"""What is said of one image: the same in Python, in `alexserve predict` and over HTTP."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from pydantic import BaseModel, ConfigDict
+
+from alexserve.errors import AlexserveError, TooLarge, UnreadableImage
+from alexserve.images.preprocessing import Box
+
+T = TypeVar("T")
+
+
+class Prediction(BaseModel):
+    index: int
+    label: str
+    probability: float
+
+
+class Result(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True, json_schema_serialization_defaults_required=True)
+
+    filename: str | None
+    predictions: Sequence[Prediction]
+    """The likeliest first."""
+    prediction_set: list[str] | None = None
+    """Holds the true label as often as `coverage` asks. This and the next two are None for an uncalibrated model."""
+    novelty: float | None = None
+    """The share of held-out images that look more familiar than this one."""
+    unfamiliar: bool | None = None
+
+    @property
+    def label(self) -> str:
+        """The likeliest label."""
+        return self.predictions[0].label
+
+
+class UncertainPrediction(Prediction):
+    std: float
+
+
+class UncertainResult(Result):
+    predictions: Sequence[UncertainPrediction]
+    """By their mean probability over the dropout samples."""
+    entropy: float
+    mutual_information: float
+    variation_ratio: float
+    seed: int
+
+
+class ExplainedResult(Result):
+    explained: str
+    """The label that the heat map is for."""
+    heatmap: list[list[float]]
+    """Rows from the top, of numbers from 0 to 1."""
+    box: Box
+    """What the heat map covers, in pixels of the upright image: left, top, right, bottom."""
+
+
+class Problem(BaseModel):
+    code: str
+    detail: str
+
+    @classmethod
+    def of(cls, error: AlexserveError) -> "Problem":
+        return cls(code=error.code, detail=str(error))
+
+
+class Failure(BaseModel):
+    """In place of a `Result`, for a bad image among several."""
+
+    filename: str | None
+    error: Problem
+
+
+def result_or_failure(filename: str | None, outcome: T | Exception) -> T | Failure:
+    """Raises any error that is not the image's own fault."""
+    if isinstance(outcome, UnreadableImage | TooLarge):
+        return Failure(filename=filename, error=Problem.of(outcome))
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome

@@ -1,0 +1,209 @@
+"""Worker threads that prepare items one by one and finish them in batches, across requests."""
+
+import contextlib
+import threading
+import time
+import traceback
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, InvalidStateError
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import accumulate
+from typing import Final, Generic, NamedTuple, TypeVar
+
+from alexserve.engine.scheduling.fair_queue import FairQueue
+from alexserve.errors import AlexserveError
+
+Item = TypeVar("Item")
+Prepared = TypeVar("Prepared")
+Answer = TypeVar("Answer")
+
+_MAX_HOLD_SECONDS: Final = 0.05
+
+
+class Finished(NamedTuple, Generic[Answer]):
+    """What `prepare` returns for an item that needs no batch."""
+
+    answer: Answer
+
+
+@dataclass(eq=False)
+class _Request(Generic[Answer]):
+    size: int
+    outcomes: dict[int, Answer | Exception] = field(default_factory=dict)
+    future: Future[list[Answer | Exception]] = field(default_factory=Future)
+
+
+class _Held(NamedTuple, Generic[Prepared, Answer]):
+    request: _Request[Answer]
+    position: int
+    prepared: Prepared
+    share: float
+    since: float
+
+
+class Batcher(Generic[Item, Prepared, Answer]):
+    """No worker ever waits for a batch to fill: batches grow only while there is other work to do meanwhile.
+
+    Requests share the workers' time equally. An item that fails gets its exception as its outcome, and harms no other.
+    """
+
+    def __init__(
+        self,
+        prepare: Callable[[Item], Prepared | Finished[Answer]],
+        run_batch: Callable[[list[Prepared]], list[Answer]],
+        batch_share: Callable[[Prepared], float],
+        threads: int,
+        batches_at_once: int | None = None,
+    ) -> None:
+        self.waiting: FairQueue[_Request[Answer], tuple[int, Item]] = FairQueue()
+        self.unfinished = 0
+        """Items that are waiting, held for a batch or in a worker's hands."""
+        self.preparing = 0
+        self.last_progress = time.monotonic()
+        self._prepare, self._run_batch, self._batch_share = prepare, run_batch, batch_share
+        self._changed = threading.Condition()
+        self._requests: dict[Future[list[Answer | Exception]], _Request[Answer]] = {}
+        self._held: list[_Held[Prepared, Answer]] = []
+        self._batches_at_once = batches_at_once or threads
+        self._running_batches = 0
+        self._closed = False
+        self._threads = [threading.Thread(target=self._work, name="alexserve", daemon=True) for _ in range(threads)]
+        for thread in self._threads:
+            thread.start()
+
+    def submit(self, items: Sequence[Item], cost: float = 1) -> Future[list[Answer | Exception]]:
+        """The outcomes, in order. `cost` is that of all the items. Cancelling drops whatever has not been started."""
+        request: _Request[Answer] = _Request(len(items))
+        if not items:
+            request.future.set_result([])
+            return request.future
+        with self._changed:
+            if self._closed:
+                raise RuntimeError("the engine is closed")
+            if not self._threads[0].is_alive():
+                raise RuntimeError("threads do not survive a fork: make the Classifier in the process that uses it")
+            if not self.unfinished:
+                self.last_progress = time.monotonic()
+            self.unfinished += len(items)
+            self._requests[request.future] = request
+            self.waiting.add(request, enumerate(items), cost / len(items))
+            self._changed.notify(len(items))
+        request.future.add_done_callback(self._forget)
+        return request.future
+
+    def cancel_all(self) -> None:
+        with self._changed:
+            futures = list(self._requests)
+        for future in futures:
+            future.cancel()
+
+    def close(self) -> None:
+        """Take no more work. The workers end once all that was submitted is finished or cancelled."""
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+
+    def join(self) -> None:
+        if threading.current_thread() not in self._threads:  # the garbage collector may close it from any thread
+            for thread in self._threads:
+                thread.join()
+
+    def _forget(self, future: Future[list[Answer | Exception]]) -> None:
+        with self._changed:
+            request = self._requests.pop(future)
+            if future.cancelled():
+                kept = [held for held in self._held if held.request is not request]
+                self.unfinished -= self.waiting.remove(request) + len(self._held) - len(kept)
+                self._held = kept
+                self._changed.notify_all()
+
+    def _work(self) -> None:
+        while step := self._next_step():
+            step()
+            del step  # or an idle worker would keep its last upload alive
+
+    def _next_step(self) -> Callable[[], None] | None:
+        with self._changed:
+            while True:
+                may_run_batch = self._running_batches < self._batches_at_once
+                if self._held and may_run_batch and self._batch_is_due():
+                    batch = self._take_batch()
+                    self._running_batches += 1
+                    self._changed.notify(bool(self._held) + len(self.waiting))
+                    return partial(self._process_batch, batch)
+                if self.waiting and (may_run_batch or not self._batch_is_full()):
+                    self.preparing += 1
+                    return partial(self._prepare_item, *self.waiting.pop())
+                if self._closed and not self.waiting:
+                    self._changed.notify_all()
+                    return None
+                self._changed.wait()
+
+    def _batch_is_due(self) -> bool:
+        overdue = time.monotonic() - self._held[0].since > _MAX_HOLD_SECONDS
+        return not self.waiting or overdue or self._batch_is_full()
+
+    def _batch_is_full(self) -> bool:
+        return sum(held.share for held in self._held) >= 1
+
+    def _take_batch(self) -> list[_Held[Prepared, Answer]]:
+        """The oldest, and as many more as fit. So an item that fills a batch by itself delays no other."""
+        size = max(1, bisect_right(list(accumulate(held.share for held in self._held)), 1))
+        batch, self._held = self._held[:size], self._held[size:]
+        return batch
+
+    def _prepare_item(self, request: _Request[Answer], numbered: tuple[int, Item]) -> None:
+        position, item = numbered
+        try:
+            prepared: Prepared | Finished[Answer] | Finished[Exception] = self._prepare(item)
+        except BaseException as error:
+            prepared = Finished(_as_outcome(error))
+        with self._changed:
+            self.preparing -= 1
+            if not isinstance(prepared, Finished) and not request.future.cancelled():
+                share = self._batch_share(prepared)
+                self._held.append(_Held(request, position, prepared, share, time.monotonic()))
+                return
+            self._count_finished(1)
+        if isinstance(prepared, Finished):
+            self._settle(request, position, prepared.answer)
+
+    def _process_batch(self, batch: list[_Held[Prepared, Answer]]) -> None:
+        outcomes = self._outcomes([held.prepared for held in batch])
+        with self._changed:  # before any caller hears, and sends its next
+            self._running_batches -= 1
+            self._count_finished(len(batch))
+        for held, outcome in zip(batch, outcomes, strict=True):
+            self._settle(held.request, held.position, outcome)
+
+    def _count_finished(self, items: int) -> None:
+        self.unfinished -= items
+        self.last_progress = time.monotonic()
+
+    def _outcomes(self, batch: list[Prepared]) -> Sequence[Answer | Exception]:
+        try:
+            return self._run_batch(batch)
+        except BaseException as error:
+            if len(batch) == 1:
+                return [_as_outcome(error)]
+        return [outcome for prepared in batch for outcome in self._outcomes([prepared])]
+
+    def _settle(self, request: _Request[Answer], position: int, outcome: Answer | Exception) -> None:
+        with self._changed:
+            request.outcomes[position] = outcome
+            if len(request.outcomes) < request.size:
+                return
+        with contextlib.suppress(InvalidStateError):  # cancelled meanwhile
+            request.future.set_result([request.outcomes[position] for position in range(request.size)])
+
+
+def _as_outcome(error: BaseException) -> Exception:
+    """Frames would keep a whole upload and its pixels alive until a garbage collection, so keep only their text."""
+    # A panic in a Rust library is not an Exception, and must not end the worker.
+    outcome = error if isinstance(error, Exception) else RuntimeError(repr(error))
+    if not isinstance(error, AlexserveError):
+        outcome.add_note("".join(traceback.format_tb(error.__traceback__)))
+    outcome.__cause__ = outcome.__context__ = None
+    return outcome.with_traceback(None)

@@ -1,0 +1,83 @@
+"""Keeping cheap requests from waiting behind costly ones.
+
+One decode or one pass through the head can take seconds, and cannot be interrupted. So only requests of similar cost
+share a lane of worker threads, and the operating system shares the cores between the lanes. A lane has a thread for
+each core, and uniform traffic needs only one lane.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Final, Generic
+
+from alexserve.engine.scheduling.batcher import Answer, Batcher, Item, Prepared
+
+_SIMILAR: Final = 3
+"""A request may join a lane that was opened for up to this many times its cost, or this fraction of it."""
+_MIN_SECONDS: Final = 0.002
+MAX_SECONDS: Final = 2.0
+"""Costs are clamped to this range, which has room for seven lanes. No single step takes many times longer."""
+_STUCK_SECONDS: Final = 30
+_STUCK_COSTS: Final = 100
+
+
+@dataclass
+class _Lane(Generic[Item, Prepared, Answer]):
+    batcher: Batcher[Item, Prepared, Answer]
+    seconds: float = _MIN_SECONDS
+    """The cost of the request that last found it idle."""
+
+
+class Lanes(Generic[Item, Prepared, Answer]):
+    def __init__(self, new_batcher: Callable[[], Batcher[Item, Prepared, Answer]]) -> None:
+        self._new_batcher = new_batcher
+        self._lanes = [_Lane(new_batcher())]
+        self._choosing = threading.RLock()  # the garbage collector may call `close` while it is held
+        self._closed = False
+
+    def submit(self, items: Sequence[Item], seconds: float) -> Future[list[Answer | Exception]]:
+        """`seconds` is roughly how long one core would take over all the items."""
+        with self._choosing:
+            if self._closed:
+                raise RuntimeError("the engine is closed")
+            return self._lane_for(min(max(seconds, _MIN_SECONDS), MAX_SECONDS)).batcher.submit(items, seconds)
+
+    @property
+    def batchers(self) -> list[Batcher[Item, Prepared, Answer]]:
+        return [lane.batcher for lane in self._lanes]
+
+    @property
+    def has_one_item(self) -> bool:
+        """Whether all but the asking worker have nothing to do. A hint, so it takes no lock."""
+        return sum(lane.batcher.unfinished for lane in self._lanes) == 1
+
+    @property
+    def is_stuck(self) -> bool:
+        """Whether a lane has work, and has finished none of it for far longer than it should take."""
+        return any(
+            lane.batcher.unfinished
+            and time.monotonic() - lane.batcher.last_progress > _STUCK_SECONDS + _STUCK_COSTS * lane.seconds
+            for lane in self._lanes
+        )
+
+    def close(self, drain: bool) -> None:
+        with self._choosing:
+            self._closed = True
+        for batcher in self.batchers:
+            batcher.close()
+            if not drain:
+                batcher.cancel_all()
+        for batcher in self.batchers:
+            batcher.join()
+
+    def _lane_for(self, seconds: float) -> _Lane[Item, Prepared, Answer]:
+        busy = [lane for lane in self._lanes if lane.batcher.unfinished]
+        if similar := [lane for lane in busy if 1 / _SIMILAR <= seconds / lane.seconds <= _SIMILAR]:
+            return min(similar, key=lambda lane: lane.seconds)
+        if len(busy) == len(self._lanes):
+            self._lanes.append(_Lane(self._new_batcher()))
+        idle = next(lane for lane in self._lanes if not lane.batcher.unfinished)
+        idle.seconds = seconds
+        return idle

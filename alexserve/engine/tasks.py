@@ -1,0 +1,117 @@
+"""What can be asked about an image. A task says which passes to run, and makes its answer from their output."""
+
+import secrets
+from abc import ABC, abstractmethod
+from difflib import get_close_matches
+from typing import Generic, NamedTuple, TypeVar
+
+from alexserve.engine.backends.interface import Floats, Passes
+from alexserve.engine.calibrator import UNFAMILIAR_ABOVE
+from alexserve.engine.loading import LoadedModel
+from alexserve.engine.probabilities import heatmap, mean_of_crops, top_k_indices, uncertainty_metrics
+from alexserve.engine.results import ExplainedResult, Prediction, Result, UncertainPrediction, UncertainResult
+from alexserve.errors import InvalidRequest
+from alexserve.images.preprocessing import Box
+from alexserve.options import ExplainOptions, LabelOptions, PredictOptions, UncertaintyOptions
+
+Answer = TypeVar("Answer", covariant=True)
+
+
+class ImageOutput(NamedTuple):
+    """An image, and what the network made of it."""
+
+    filename: str | None
+    square: Box
+    logits: Floats
+    """[passes, crops, classes]"""
+    pooled_features: Floats
+
+
+class Task(ABC, Generic[Answer]):
+    seed = 0
+    """Of any dropout masks."""
+
+    def __init__(self, model: LoadedModel, options: LabelOptions) -> None:
+        self.model, self.options, self.passes = model, options, Passes(options.crops)
+        self._calibrator = model.calibrators.get(options.crops)
+
+    @abstractmethod
+    def answer(self, output: ImageOutput) -> Answer: ...
+
+    def top_k(self, probabilities: Floats) -> list[tuple[int, str, float]]:
+        """The index, label and probability of the likeliest classes."""
+        best = top_k_indices(probabilities, self.options.top_k)
+        return [(index, self.model.labels[index], float(probabilities[index])) for index in best]
+
+    def probabilities(self, logits: Floats) -> Floats:
+        return mean_of_crops(logits, self._calibrator.fit.temperature if self._calibrator else 1)
+
+
+class Probabilities(Task[Floats]):
+    """Every class's probability as one array, which costs no object for each class."""
+
+    def answer(self, output: ImageOutput) -> Floats:
+        return self.probabilities(output.logits[0])
+
+
+class Predict(Task[Result]):
+    def __init__(self, model: LoadedModel, options: PredictOptions) -> None:
+        super().__init__(model, options)
+        self._coverage = options.coverage
+        if self._calibrator:  # refuse now a coverage that the held-out images cannot vouch for
+            self._calibrator.thresholds(options.coverage, len(model.labels))
+
+    def answer(self, output: ImageOutput) -> Result:
+        """`output` may have more crops and passes than this task asks for."""
+        logits = output.logits[0, : self.passes.crops]
+        probabilities = self.probabilities(logits)
+        predictions = [Prediction(index=i, label=label, probability=p) for i, label, p in self.top_k(probabilities)]
+        result = Result(filename=output.filename, predictions=predictions)
+        if calibrator := self._calibrator:
+            members = calibrator.prediction_set(probabilities, self._coverage)
+            result.prediction_set = [self.model.labels[index] for index in members]
+            result.novelty = calibrator.novelty(output.pooled_features[: self.passes.crops], logits)
+            result.unfamiliar = result.novelty > UNFAMILIAR_ABOVE
+        return result
+
+
+class Uncertainty(Task[UncertainResult]):
+    def __init__(self, model: LoadedModel, options: UncertaintyOptions) -> None:
+        super().__init__(model, options)
+        self._predict = Predict(model, options)
+        if not model.backend.has_dropout:
+            raise InvalidRequest(f"{model.name} was trained without dropout, so there is none to sample")
+        self.passes = Passes(options.crops, options.samples)
+        self.seed = secrets.randbits(32) if options.seed is None else options.seed
+
+    def answer(self, output: ImageOutput) -> UncertainResult:
+        # The prediction set and the novelty come from the ordinary pass, which is what was calibrated.
+        ordinary, samples = self._predict.answer(output), self.probabilities(output.logits[1:])
+        best = self.top_k(samples.mean(axis=0))
+        spreads = samples[:, [index for index, _, _ in best]].std(axis=0).tolist()
+        ordinary.predictions = [
+            UncertainPrediction(index=index, label=label, probability=mean, std=std)
+            for (index, label, mean), std in zip(best, spreads, strict=True)
+        ]
+        return UncertainResult(**vars(ordinary), **uncertainty_metrics(samples)._asdict(), seed=self.seed)
+
+
+class Explain(Task[ExplainedResult]):
+    def __init__(self, model: LoadedModel, options: ExplainOptions) -> None:
+        super().__init__(model, options := options.model_copy(update={"crops": 1}))
+        self._predict, self._label = Predict(model, options), options.label
+        if model.backend.heatmap_span is None:
+            raise InvalidRequest(f"{model.name} makes no heat maps")
+        if options.label and options.label not in model.labels:
+            nearest = get_close_matches(options.label[:100], model.labels, cutoff=0)
+            raise InvalidRequest(f"{model.name} has no label {options.label!r}: the nearest are {nearest}")
+        self.passes, self._margin = Passes(1, heatmap=True), (1 - model.backend.heatmap_span) / 2
+
+    def answer(self, output: ImageOutput) -> ExplainedResult:
+        result, labels = self._predict.answer(output), self.model.labels
+        index = labels.index(self._label) if self._label else result.predictions[0].index
+        left, top, right, bottom = output.square
+        across, down = self._margin * (right - left), self._margin * (bottom - top)
+        box = round(left + across, 2), round(top + down, 2), round(right - across, 2), round(bottom - down, 2)
+        heat = heatmap(output.logits[1:, 0], index)
+        return ExplainedResult(**vars(result), explained=labels[index], heatmap=heat, box=box)

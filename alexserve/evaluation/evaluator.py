@@ -1,0 +1,125 @@
+"""Running a model over a folder of labelled images."""
+
+import logging
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, get_args
+
+from tqdm import tqdm
+
+from alexserve.datasets.folders import file_or_error
+from alexserve.engine.engine import Engine, NamedImage
+from alexserve.engine.loading import LoadedModel
+from alexserve.engine.results import Failure, Result
+from alexserve.engine.tasks import ImageOutput, Predict, Task
+from alexserve.errors import UnusableData
+from alexserve.evaluation.data import LabelledData, OtherData, find_labelled, find_other
+from alexserve.options import CropCount, PredictOptions
+
+log = logging.getLogger(__name__)
+
+
+class SampleResult(NamedTuple):
+    """One image's answer, beside the truth."""
+
+    path: Path
+    truth: int
+    predicted: int
+    confidence: float
+    in_top5: bool
+    covered: bool | None
+    set_size: int | None
+    unfamiliar: bool | None
+    novelty: float | None = None
+
+    @property
+    def right(self) -> bool:
+        return self.predicted == self.truth
+
+
+class Novelty(NamedTuple):
+    score: float
+    unfamiliar: bool
+
+
+class Others(NamedTuple):
+    """The answers for images outside the classes."""
+
+    data: OtherData
+    novelties: dict[CropCount, list[Novelty]]
+    unreadable: list[Failure]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    model: LoadedModel
+    coverage: float
+    data: LabelledData
+    samples: dict[CropCount, list[SampleResult]]
+    unreadable: list[Failure]
+    others: Others | None
+
+
+class _BothCropCounts(Task[dict[CropCount, Result]]):
+    """The centre is the first of the ten crops, so one pass gives both answers."""
+
+    def __init__(self, model: LoadedModel, coverage: float) -> None:
+        options = {n: PredictOptions.checked(crops=n, top_k=5, coverage=coverage) for n in get_args(CropCount)}
+        super().__init__(model, options[10])
+        self._tasks = {crops: Predict(model, each) for crops, each in options.items()}
+
+    def answer(self, output: ImageOutput) -> dict[CropCount, Result]:
+        return {crops: task.answer(output) for crops, task in self._tasks.items()}
+
+
+def evaluate(engine: Engine, data: Path, coverage: float, other: Path | None = None) -> Evaluation:
+    """`other` is a folder of unlabelled images that belong to none of the classes."""
+    model = engine.model()
+    task = _BothCropCounts(model, coverage)
+    other_data = find_other(other, model) if other else None
+    labelled = find_labelled(data, model)
+    samples: dict[CropCount, list[SampleResult]] = {10: [], 1: []}
+    unreadable: list[Failure] = []
+    for path, crops, result in _results(engine, task, data, labelled.truths, unreadable):
+        truth = labelled.truths[path]
+        samples[crops].append(sample_result(result, path, truth, model.labels[truth]))
+    others = _evaluate_others(engine, task, other_data) if other_data else None
+    return Evaluation(model, coverage, labelled, samples, unreadable, others)
+
+
+def _evaluate_others(engine: Engine, task: _BothCropCounts, data: OtherData) -> Others:
+    others = Others(data, {10: [], 1: []}, [])
+    for _, crops, result in _results(engine, task, data.folder, data.images, others.unreadable):
+        others.novelties[crops].append(Novelty(result.novelty or 0, bool(result.unfamiliar)))
+    return others
+
+
+def _results(
+    engine: Engine, task: _BothCropCounts, folder: Path, paths: Collection[Path], unreadable: list[Failure]
+) -> Iterator[tuple[Path, CropCount, Result]]:
+    """Each readable image's result for each crop count. The rest are added to `unreadable`."""
+    answers = engine.stream(task, (NamedImage.at(path)._replace(source=file_or_error(path)) for path in paths))
+    for path, answer in zip(tqdm(paths, unit="image", leave=False, disable=None), answers, strict=True):
+        if isinstance(answer, Failure):
+            log.warning("Skipping %s: %s", answer.filename, answer.error.detail)
+            unreadable.append(answer)
+        else:
+            yield from ((path, crops, result) for crops, result in answer.items())
+    if len(unreadable) == len(paths):
+        raise UnusableData(f"none of the images in {folder} could be read")
+
+
+def sample_result(result: Result, path: Path, truth: int, true_label: str) -> SampleResult:
+    best, members = result.predictions[0], result.prediction_set
+    return SampleResult(
+        path,
+        truth,
+        best.index,
+        best.probability,
+        in_top5=any(predicted.index == truth for predicted in result.predictions),
+        covered=None if members is None else true_label in members,
+        set_size=None if members is None else len(members),
+        unfamiliar=result.unfamiliar,
+        novelty=result.novelty,
+    )

@@ -1,0 +1,127 @@
+"""The figures of an evaluation, computed from its verdicts."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+from typing import Final, NamedTuple
+
+import numpy as np
+from pydantic import BaseModel
+
+from alexserve.evaluation.evaluator import SampleResult
+
+_BINS: Final = 15
+_SHARES_ANSWERED: Final = (0.9, 0.75, 0.5)
+
+
+class Scores(BaseModel):
+    """Fractions, except the set size. The last three are None for a model that is not calibrated."""
+
+    top1: float
+    top5: float
+    balanced_accuracy: float
+    macro_f1: float
+    ece: float
+    coverage: float | None
+    mean_set_size: float | None
+    unfamiliar: float | None
+
+
+class ClassScore(BaseModel):
+    index: int
+    label: str
+    images: int
+    top1: float
+    """The class's recall."""
+    precision: float | None
+    """None if the class was never the answer."""
+    coverage: float | None
+
+
+class Threshold(BaseModel):
+    """The result of answering only when the top probability is `threshold` or more."""
+
+    threshold: float
+    answered: float
+    accuracy: float
+
+
+class Bin(NamedTuple):
+    confidence: float
+    accuracy: float
+    images: int
+
+
+def score(samples: Sequence[SampleResult]) -> Scores:
+    truths, predictions = Counter(each.truth for each in samples), Counter(each.predicted for each in samples)
+    right = Counter(each.truth for each in samples if each.right)
+    return Scores(
+        top1=fmean(each.right for each in samples),
+        top5=fmean(each.in_top5 for each in samples),
+        balanced_accuracy=fmean(right[index] / count for index, count in truths.items()),
+        macro_f1=fmean(2 * right[index] / (count + predictions[index]) for index, count in truths.items()),
+        ece=sum(part.images * abs(part.accuracy - part.confidence) for part in reliability(samples)) / len(samples),
+        coverage=_mean_if_known(each.covered for each in samples),
+        mean_set_size=_mean_if_known(each.set_size for each in samples),
+        unfamiliar=_mean_if_known(each.unfamiliar for each in samples),
+    )
+
+
+def score_classes(samples: Sequence[SampleResult], labels: Sequence[str]) -> list[ClassScore]:
+    """Each class that has images. The worst come first, and among equals the largest."""
+    predictions = Counter(each.predicted for each in samples)
+    by_class: dict[int, list[SampleResult]] = {}
+    for sample in samples:
+        by_class.setdefault(sample.truth, []).append(sample)
+    classes = [
+        ClassScore(
+            index=index,
+            label=labels[index],
+            images=len(group),
+            top1=fmean(each.right for each in group),
+            precision=sum(each.right for each in group) / predictions[index] if predictions[index] else None,
+            coverage=_mean_if_known(each.covered for each in group),
+        )
+        for index, group in by_class.items()
+    ]
+    return sorted(classes, key=lambda each: (each.top1, -each.images))
+
+
+def thresholds(samples: Sequence[SampleResult]) -> list[Threshold]:
+    """For a few shares of the images. Each threshold is rounded first, so its figures hold for the number shown."""
+    confidences = sorted((each.confidence for each in samples), reverse=True)
+    by_count = {}
+    for share in _SHARES_ANSWERED:
+        threshold = math.floor(1000 * confidences[math.ceil(share * len(samples)) - 1]) / 1000
+        right = [each.right for each in samples if each.confidence >= threshold]
+        by_count[len(right)] = Threshold(threshold=threshold, answered=len(right) / len(samples), accuracy=fmean(right))
+    return list(by_count.values())
+
+
+def auroc(negatives: Sequence[float], positives: Sequence[float]) -> float:
+    """The chance that a positive scores higher than a negative. A tie counts half."""
+    ordered = np.sort(negatives)
+    below, below_or_equal = np.searchsorted(ordered, positives, "left"), np.searchsorted(ordered, positives, "right")
+    return float((below + below_or_equal).mean() / (2 * len(ordered)))
+
+
+def reliability(samples: Iterable[SampleResult]) -> list[Bin]:
+    """The images in equal bands of confidence. Empty bands are left out."""
+    bands: dict[int, list[SampleResult]] = {}
+    for sample in samples:
+        bands.setdefault(min(int(sample.confidence * _BINS), _BINS - 1), []).append(sample)
+    return sorted(
+        Bin(fmean(each.confidence for each in band), fmean(each.right for each in band), len(band))
+        for band in bands.values()
+    )
+
+
+def worst_mistakes_first(samples: Iterable[SampleResult]) -> list[SampleResult]:
+    """The wrong answers, from the most confident down."""
+    return sorted((each for each in samples if not each.right), key=lambda each: -each.confidence)
+
+
+def _mean_if_known(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None

@@ -1,0 +1,1 @@
+"""An image file -> upright sRGB pixels -> crops."""

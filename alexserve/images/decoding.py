@@ -1,0 +1,249 @@
+"""File -> the central 256 x 256 of the image that a viewer shows. Training, export and serving all use this."""
+
+import os
+import struct
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from io import BytesIO
+from pathlib import Path
+from typing import BinaryIO, Final, NamedTuple, TypeVar
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from alexserve.errors import AlexserveError, TooLarge, UnreadableImage, one_line
+from alexserve.images.formats.detection import HEAD_SIZE, READERS, format_of, why_unopened
+from alexserve.images.formats.reader import ImageFile, Reader, TooManyParts, require_bytes
+from alexserve.images.formats.tiff_tags import exif_orientation
+from alexserve.images.isolation import in_own_process
+from alexserve.images.pixel_budget import BYTES_PER_PIXEL, PixelBudget, most_bytes
+from alexserve.images.preprocessing import IMAGE_SIZE, Box, Pixels
+from alexserve.images.resizing import resize
+from alexserve.options import MAX_MEGAPIXELS
+
+ImageSource = str | os.PathLike[str] | bytes | Image.Image
+
+_MAX_SIDE: Final = 1_000_000  # Pillow spends memory on each row, however narrow
+_MAX_STREAM: Final = 256_000_000
+_PREVIEW_SIDE: Final = 1024
+# Codecs copy and free their buffers with the GIL held. Beyond this, that would stall other threads noticeably.
+_MAX_BYTES_IN_THIS_PROCESS: Final = 256 << 20
+_BYTES_OF_A_PROCESS: Final = 50e6
+_MIN_SECONDS: Final = 0.0005
+_PARTS_TO_ESTIMATE_BY: Final = 200
+_SECONDS_IF_UNKNOWN: Final = 1.0
+
+_View = TypeVar("_View")
+
+
+class _Orientation(NamedTuple):
+    upright: Image.Transpose | None = None
+    reverses_x: bool = False
+    reverses_y: bool = False
+    swaps_axes: bool = False
+
+
+_ORIENTATIONS: Final = {
+    2: _Orientation(Image.Transpose.FLIP_LEFT_RIGHT, reverses_x=True),
+    3: _Orientation(Image.Transpose.ROTATE_180, reverses_x=True, reverses_y=True),
+    4: _Orientation(Image.Transpose.FLIP_TOP_BOTTOM, reverses_y=True),
+    5: _Orientation(Image.Transpose.TRANSPOSE, swaps_axes=True),
+    6: _Orientation(Image.Transpose.ROTATE_270, reverses_y=True, swaps_axes=True),
+    7: _Orientation(Image.Transpose.TRANSVERSE, reverses_x=True, reverses_y=True, swaps_axes=True),
+    8: _Orientation(Image.Transpose.ROTATE_90, reverses_x=True, swaps_axes=True),
+}
+
+
+class Decoded(NamedTuple):
+    pixels: Pixels
+    square: Box
+    """Where it is in the whole upright image, in that image's pixels."""
+
+
+class Preview(NamedTuple):
+    jpeg: bytes
+    width: int
+    """Of the whole upright image, as is `height`."""
+    height: int
+
+
+class _Frame(NamedTuple):
+    image: Image.Image
+    orientation: _Orientation
+    size: tuple[int, int]
+    """As stored. A JPEG's `image` may be `reduction` times smaller, rounded up."""
+    reduction: int = 1
+
+    @property
+    def upright_size(self) -> tuple[int, int]:
+        return self.size[::-1] if self.orientation.swaps_axes else self.size
+
+
+class Decoder:
+    """Threads may share one. Together they hold at most `max_megapixels` of large images."""
+
+    def __init__(self, max_megapixels: float = MAX_MEGAPIXELS) -> None:
+        self._max_pixels = round(max_megapixels * 1e6)
+        self._budget = PixelBudget(self._max_pixels)
+
+    def decode(self, source: ImageSource, side: int = IMAGE_SIZE) -> Decoded:
+        """The central square, scaled to `side`. Raises `UnreadableImage` or `TooLarge`."""
+        return self._view(source, partial(_central_square, side))
+
+    def preview(self, source: ImageSource) -> Preview:
+        """The whole upright sRGB frame on white, at most 1,024 pixels on its long side."""
+        return self._view(source, _preview)
+
+    def estimated_seconds(self, source: ImageSource) -> float:
+        """Roughly how long one core takes to decode it. This is quick for any input, and never raises."""
+        try:
+            if isinstance(source, Image.Image):
+                return _MIN_SECONDS + source.width * source.height * 1e-8
+            if not isinstance(source, bytes) and not Path(source).is_file():  # opening a pipe would wait
+                return _MIN_SECONDS
+            with _opened(source) as stream:
+                file = ImageFile(stream, _PARTS_TO_ESTIMATE_BY)
+                reader = READERS[_format(file)](file)
+                _require_within_limits(reader.size, self._max_pixels)
+                return _MIN_SECONDS + reader.seconds()
+        except TooManyParts:
+            return _SECONDS_IF_UNKNOWN
+        except Exception:  # it will be refused as quickly
+            return _MIN_SECONDS
+
+    def _view(self, source: ImageSource, view: Callable[[_Frame], _View]) -> _View:
+        if isinstance(source, Image.Image):
+            with _clear_errors("image"):
+                _require_within_limits(source.size, self._max_pixels)
+                source.load()  # first, because loading turns a TIFF upright and finds a PNG's trailing EXIF
+                return view(_Frame(source, _orientation_of(source), source.size))
+        with _inspected(source, self._max_pixels) as reader:
+            if (memory := reader.peak_bytes()) <= _MAX_BYTES_IN_THIS_PROCESS:
+                with self._budget.holding(round(memory / BYTES_PER_PIXEL)):
+                    return _load_and_view(reader, view)
+            # The other process may know no such path, as with /dev/stdin.
+            stream = reader.file.stream
+            portable = stream.getvalue() if isinstance(stream, BytesIO) else Path(os.fsdecode(source)).resolve()
+            memory += _BYTES_OF_A_PROCESS + (len(portable) if isinstance(portable, bytes) else 0)
+            with self._budget.holding(round(memory / BYTES_PER_PIXEL)):
+                return in_own_process(partial(_view_large_file, portable, view, self._max_pixels))
+
+
+def _require_within_limits(size: tuple[int, int], max_pixels: int) -> None:
+    width, height = size
+    if not width or not height:
+        raise UnreadableImage(f"the image is {width} x {height}, and so has no pixels")
+    if width * height > max_pixels or max(width, height) > _MAX_SIDE:
+        raise TooLarge(
+            f"the image is {width} x {height}, over the limit of {max_pixels / 1e6:g} megapixels "
+            f"and {_MAX_SIDE:,} pixels a side"
+        )
+
+
+def _view_large_file(source: bytes | Path, view: Callable[[_Frame], _View], max_pixels: int) -> _View:
+    """Runs in a process of its own, so it may set Pillow's limit aside for ours."""
+    Image.MAX_IMAGE_PIXELS = None
+    with _inspected(source, max_pixels) as reader:
+        return _load_and_view(reader, view)
+
+
+def _opened(source: str | os.PathLike[str] | bytes) -> BinaryIO:
+    if isinstance(source, bytes):
+        return BytesIO(source)
+    if (file := Path(source).open("rb")).seekable():  # noqa: SIM115 (the caller closes it)
+        return file
+    with file:
+        content = file.read(_MAX_STREAM + 1)
+    if len(content) > _MAX_STREAM:
+        raise TooLarge(f"the pipe holds more than the limit of {_MAX_STREAM / 1e6:g} MB")
+    return BytesIO(content)
+
+
+def _format(file: ImageFile) -> str:
+    if name := format_of(head := file.at(0, HEAD_SIZE)):
+        return name
+    raise UnreadableImage(why_unopened(head))
+
+
+@contextmanager
+def _inspected(source: str | os.PathLike[str] | bytes, max_pixels: int) -> Iterator[Reader]:
+    with _clear_errors("file"), _opened(source) as stream:
+        name = _format(file := ImageFile(stream))
+        with _clear_errors(f"{name} file"):
+            reader = READERS[name](file)
+            _require_within_limits(reader.size, max_pixels)
+            reader.inspect()
+            require_bytes("decoding the image", round(reader.peak_bytes()), most_bytes(max_pixels))
+            yield reader
+
+
+@contextmanager
+def _clear_errors(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except AlexserveError:
+        raise
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
+        raise TooLarge(f"the image is over this program's limit for Pillow ({one_line(error)})") from error
+    except MemoryError as error:
+        raise TooLarge("there is not enough memory to decode the image") from error
+    except Exception as error:  # Pillow's plugins report damage with a dozen exception types
+        if isinstance(error, OSError) and error.filename:
+            raise UnreadableImage(f"cannot open the file: {error.strerror}") from error
+        if "security limit" in str(error).lower():  # libheif's
+            raise TooLarge(f"the {subject} is over a limit of its codec ({one_line(error)})") from error
+        cause = "" if isinstance(error, LookupError | struct.error) else f" ({one_line(error)})"
+        raise UnreadableImage(f"the {subject} is damaged or cut short{cause}") from error
+
+
+def _load_and_view(reader: Reader, view: Callable[[_Frame], _View]) -> _View:
+    image = reader.load()
+    try:
+        size = image.size if reader.reduction == 1 else reader.size
+        return view(_Frame(image, _ORIENTATIONS.get(reader.orientation, _Orientation()), size, reader.reduction))
+    finally:
+        image.close()  # frees the pixels even if a traceback keeps the image
+
+
+def _central_square(side: int, frame: _Frame) -> Decoded:
+    left, top, right, bottom = (edge / frame.reduction for edge in _central_box(frame.size, side, frame.orientation))
+    pixels = resize(frame.image, (left, top, right, bottom), (side, side))
+    if frame.orientation.upright is not None:
+        pixels = np.asarray(Image.fromarray(pixels).transpose(frame.orientation.upright))
+    return Decoded(pixels, _central_box(frame.upright_size, side, _Orientation()))
+
+
+def _preview(frame: _Frame) -> Preview:
+    width, height = frame.size
+    scale = min(1, _PREVIEW_SIDE / max(width, height))
+    size = max(1, round(width * scale)), max(1, round(height * scale))
+    image = Image.fromarray(resize(frame.image, (0, 0, width / frame.reduction, height / frame.reduction), size))
+    if frame.orientation.upright is not None:
+        image = image.transpose(frame.orientation.upright)
+    image.save(file := BytesIO(), "JPEG", quality=90, subsampling=0)
+    return Preview(file.getvalue(), *frame.upright_size)
+
+
+def _central_box(size: tuple[int, int], side: int, orientation: _Orientation) -> Box:
+    left, right = _central_span(size[0], min(size), side, orientation.reverses_x)
+    top, bottom = _central_span(size[1], min(size), side, orientation.reverses_y)
+    return left, top, right, bottom
+
+
+def _orientation_of(image: Image.Image) -> _Orientation:
+    try:
+        if image.info.keys() & {"xmp", "XML:com.adobe.xmp"}:  # Pillow would fall back on it, which browsers do not
+            return _ORIENTATIONS[exif_orientation(image.info["exif"])]
+        return _ORIENTATIONS[image.getexif()[ExifTags.Base.Orientation]]
+    except Exception:  # viewers show a photo as stored when its EXIF is missing or damaged
+        return _Orientation()
+
+
+def _central_span(length: int, short_length: int, side: int, reverses: bool) -> tuple[float, float]:
+    """The part of one axis that torchvision's Resize and CenterCrop would keep of the upright image."""
+    scaled = int(side * length / short_length)
+    start = round((scaled - side) / 2)
+    if reverses:
+        start = scaled - side - start
+    return length * start / scaled, length * (start + side) / scaled

@@ -1,0 +1,167 @@
+"""The model folder: `model.onnx`, and the `manifest.json` that describes it."""
+
+import base64
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.resources import files
+from io import BufferedReader, BytesIO
+from pathlib import Path
+from typing import Annotated, Final, Literal, Self
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+from pydantic import Field, JsonValue, PlainSerializer, PlainValidator, PositiveFloat, ValidationError, model_validator
+
+from alexserve.errors import UnusableModel, first_fault
+from alexserve.images.preprocessing import Preprocessing
+from alexserve.model.architecture import Architecture, Weights
+from alexserve.options import CropCount, Precision
+from alexserve.storage import Record, require_known_format
+
+EXTRA_PROBE_INPUTS: Final = 3
+"""Besides one for each channel: the distance to the nearest held-out images, the top logit's lead, and a 1."""
+FORMAT_VERSION: Final = 3
+"""Earlier versions lack some of the fields that have defaults."""
+MANIFEST_FILE: Final = "manifest.json"
+ONNX_FILE: Final = "model.onnx"
+BUILT_IN: Final = Path(str(files("alexserve") / "flowers"))
+
+
+def _unpack(value: object) -> np.ndarray:
+    if isinstance(value, np.ndarray):
+        return value
+    return np.lib.format.read_array(BytesIO(base64.b64decode(str(value), validate=True)), allow_pickle=False)
+
+
+def _pack(array: np.ndarray) -> str:
+    np.save(file := BytesIO(), array)
+    return base64.b64encode(file.getvalue()).decode()
+
+
+Array = Annotated[np.ndarray, PlainValidator(_unpack), PlainSerializer(_pack)]
+"""Stored as an .npy file in base64."""
+
+
+class Fit(Record):
+    """Each way of serving a model gives slightly different answers, so each is calibrated by itself."""
+
+    precision: Precision
+    crops: CropCount
+    temperature: PositiveFloat
+    true_label_probabilities: Array
+    """Ascending, and after the temperature."""
+    strangeness: Array
+    """Ascending. Each image's is measured against the others."""
+    true_classes: Array | None = None
+    """The class of each of `true_label_probabilities`. Without them, coverage is only an average over classes."""
+    probe: Array | None = None
+    """The weights of a logistic regression that tells other images from these, if it was given any."""
+
+
+class Calibration(Record):
+    pictures: int
+    fits: tuple[Fit, ...]
+    embeddings: Array
+    """[images, channels]"""
+    other_images: int = 0
+    """How many images from outside the classes the probes were fitted on, generated ones included."""
+
+    @model_validator(mode="after")
+    def _arrays_are_whole(self) -> Self:
+        if self.embeddings.ndim != 2:
+            raise ValueError("the embeddings must be a matrix")
+        for fit in self.fits:
+            for array in (self.embeddings, fit.true_label_probabilities, fit.strangeness, fit.true_classes):
+                _require_whole(array, self.pictures)
+            _require_whole(fit.probe, self.embeddings.shape[1] + EXTRA_PROBE_INPUTS)
+        return self
+
+
+def _require_whole(array: np.ndarray | None, length: int) -> None:
+    if array is not None and (array.shape[:1] != (length,) or not np.isfinite(array).all()):
+        raise ValueError(f"an array must have {length} finite entries")
+
+
+class PrecisionCheck(Record):
+    """How far a reduced precision moved the answers from fp32's. Distances are total variation, from 0 to 1."""
+
+    passed: bool
+    checked_on: Literal["held-out", "generated"]
+    pictures: int
+    mean_distance: float
+    percentile_99_distance: float
+    top1_loss: float | None
+
+
+class Int8(Record):
+    ranges: dict[str, PositiveFloat]
+    """The largest activation that each convolution and each normalisation is expected to give."""
+    check: PrecisionCheck
+
+
+class _Versioned(Record):
+    format_version: int = Field(ge=1)
+
+
+class Manifest(_Versioned):
+    labels: tuple[str, ...] = Field(min_length=2)
+    wordnet_ids: tuple[str, ...]
+    """For ImageNet's labels. Otherwise empty."""
+    preprocessing: Preprocessing
+    architecture: Architecture
+    provenance: dict[str, JsonValue]
+    onnx_sha256: str
+    int8: Int8 | None
+    """None for tanh, as the int8 graphs take no negative activations."""
+    fp16: PrecisionCheck | None = None
+    calibration: Calibration | None
+
+
+def is_model_folder(folder: Path) -> bool:
+    return (folder / MANIFEST_FILE).is_file()
+
+
+def read_manifest(folder: Path) -> Manifest:
+    with _opened(folder / MANIFEST_FILE) as file:
+        text = file.read().decode("utf-8-sig", errors="replace")
+    try:
+        require_known_format(_Versioned.model_validate_json(text).format_version, FORMAT_VERSION, folder)
+        return Manifest.model_validate_json(text)
+    except ValidationError as error:
+        raise UnusableModel(f"{folder / MANIFEST_FILE} is damaged: {first_fault(error)}") from error
+
+
+def read_onnx(folder: Path, manifest: Manifest) -> bytes:
+    """The bytes that are returned are the ones that were checked, even if the file is replaced meanwhile."""
+    with _opened(folder / ONNX_FILE) as file:
+        content = file.read()
+    _require_hash(hashlib.sha256(content).hexdigest(), folder, manifest)
+    return content
+
+
+def verify_onnx(folder: Path, manifest: Manifest) -> None:
+    """Check the file without holding it in memory."""
+    with _opened(folder / ONNX_FILE) as file:
+        _require_hash(hashlib.file_digest(file, "sha256").hexdigest(), folder, manifest)
+
+
+def _require_hash(sha256: str, folder: Path, manifest: Manifest) -> None:
+    if sha256 != manifest.onnx_sha256:
+        raise UnusableModel(f"{folder / ONNX_FILE} is damaged, or is not the file that its manifest describes")
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[BufferedReader]:
+    try:
+        with path.open("rb") as file:
+            yield file
+    except OSError as error:
+        raise UnusableModel(f"{path.parent} is not a whole model folder: {path}: {error.strerror}") from error
+
+
+def weights_in(onnx_model: bytes) -> Weights:
+    return {
+        tensor.name: numpy_helper.to_array(tensor) for tensor in onnx.load_from_string(onnx_model).graph.initializer
+    }

@@ -1,0 +1,57 @@
+"""The choices and defaults that the command line, the server and the Python API share."""
+
+from typing import Annotated, Final, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError
+
+from alexserve.errors import InvalidRequest, first_fault
+
+Preset = Literal["compact", "paper", "torchvision"]
+Device = Literal["cuda", "cpu"]
+DeviceChoice = Literal["auto", "cuda", "cpu"]
+PrecisionChoice = Literal["auto", "fp32"]
+Precision = Literal["fp32", "fp16", "int8"]
+CropCount = Literal[10, 1]
+
+MAX_MEGAPIXELS: Final = 210.0
+
+# In a URL, every value is text.
+Crops = Annotated[
+    CropCount,
+    BeforeValidator(lambda value: int(value) if value in ("10", "1") else value),
+    Field(description="10 averages the ten crops' probabilities. 1 uses the centre crop."),
+]
+TopK = Annotated[int, Field(ge=1, description="How many labels to give. More than there are gives them all.")]
+_EMPTY_IS_NONE: Final = BeforeValidator(lambda value: None if value == "" else value)
+
+
+class LabelOptions(BaseModel):
+    """This class and its subclasses are the only place that checks a request's options, or has their defaults."""
+
+    top_k: TopK = 5
+    crops: Crops = 10
+
+    @classmethod
+    def checked(cls, **options: object) -> Self:
+        try:
+            return cls.model_validate(options, extra="forbid")
+        except ValidationError as error:
+            raise InvalidRequest(first_fault(error)) from None
+
+
+class PredictOptions(LabelOptions):
+    coverage: float = Field(default=0.9, gt=0, lt=1, description="How often `prediction_set` must hold the true label.")
+
+
+class UncertaintyOptions(PredictOptions):
+    crops: Crops = 1
+    samples: int = Field(default=32, ge=2, description="How many times to draw the dropout masks.")
+    seed: Annotated[int | None, _EMPTY_IS_NONE] = Field(default=None, ge=0, lt=2**64, description="Repeats an answer.")
+
+
+class ExplainOptions(PredictOptions):
+    crops: Crops = Field(default=1, description="Makes no difference: a heat map is always of the centre crop.")
+    label: str | None = Field(default=None, description="The label to explain. By default, the likeliest.")
+
+
+DEFAULTS: Final = PredictOptions()

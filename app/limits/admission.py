@@ -1,0 +1,119 @@
+"""The memory budget that all uploads and replies share, and the limits on an upload's size and time."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import contextmanager
+from io import BytesIO
+from typing import Final
+
+from fastapi import Request, Response
+from starlette.types import Receive, Scope, Send
+
+from alexserve.app.errors import CallerLeft, Overloaded, UploadStalled
+from alexserve.app.settings import Settings
+from alexserve.errors import TooLarge
+
+_SLOWEST_BYTES_PER_SECOND: Final = 4000
+_REPLY_PIECE_BYTES: Final = 64 * 1024
+
+
+class Admission:
+    """Only the event loop touches it, so it needs no lock."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.held_bytes = 0
+
+    @contextmanager
+    def reserve(self) -> Iterator["Reservation"]:
+        reservation = Reservation(self)
+        try:
+            yield reservation
+        finally:
+            self.held_bytes -= reservation.held_bytes
+
+
+class Reservation:
+    """One request's share of the budget."""
+
+    def __init__(self, admission: Admission) -> None:
+        self._admission = admission
+        self._settings = admission.settings
+        self.held_bytes = 0
+
+    def hold(self, size: int) -> None:
+        self._require_room(size)
+        self.count(size)
+
+    def count(self, size: int) -> None:
+        """As `hold`, for memory that is already in use, so that a refusal would save none."""
+        self.held_bytes += size
+        self._admission.held_bytes += size
+
+    def release(self, size: int) -> None:
+        self.count(-size)
+
+    async def read(self, request: Request) -> AsyncIterator[bytes]:
+        """The body's chunks. They count as they arrive, so that a mere promise of bytes takes nobody's place."""
+        declared = int(request.headers.get("content-length", 0))
+        self.require_within_limit(declared)
+        self._require_room(declared)
+        now, patience = asyncio.get_running_loop().time, self._settings.upload_timeout
+        deadline, received, more = now() + patience, 0, True
+        while more:
+            try:
+                async with asyncio.timeout_at(deadline):
+                    message = await request.receive()
+            except TimeoutError:
+                pace = f"{_SLOWEST_BYTES_PER_SECOND} bytes a second"
+                raise UploadStalled(f"the upload stalled for {patience:g} seconds, or fell behind {pace}") from None
+            if message["type"] == "http.disconnect":
+                raise CallerLeft("the caller left during the upload")
+            chunk, more = message.get("body", b""), message.get("more_body", False)
+            received += len(chunk)
+            self.require_within_limit(received)
+            self.hold(len(chunk))
+            # Each chunk earns time by its size, so a trickle cannot keep a place for ever.
+            deadline = min(now() + patience, deadline + len(chunk) / _SLOWEST_BYTES_PER_SECOND)
+            yield chunk
+
+    def require_within_limit(self, size: int, subject: str = "the request") -> None:
+        if size > self._settings.max_request_mb * 1e6:
+            raise TooLarge(f"{subject} is over the limit of {self._settings.max_request_mb:g} MB")
+
+    def _require_room(self, size: int) -> None:
+        alone = self._admission.held_bytes == self.held_bytes  # then no retry could fare better
+        if not alone and self._admission.held_bytes + size > self._settings.max_queued_mb * 1e6:
+            limit = f"{self._settings.max_queued_mb:g} MB"
+            raise Overloaded(f"the server's queue is full, at its limit of {limit}: try again shortly")
+
+
+class CountedResponse(Response):
+    """Counts against the budget until it has been written, however slowly the caller reads."""
+
+    def __init__(
+        self,
+        admission: Admission,
+        body: bytes,
+        media_type: str = "application/json",
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        super().__init__(body, 200, headers, media_type)
+        self._admission = admission
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        with self._admission.reserve() as reservation:
+            reservation.count(len(self.body))
+            await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
+            # `send` buffers whatever it is given, and waits for the caller only before it takes more.
+            for start in range(0, len(self.body), _REPLY_PIECE_BYTES):
+                end = start + _REPLY_PIECE_BYTES
+                more = end < len(self.body)
+                await send({"type": "http.response.body", "body": self.body[start:end], "more_body": more})
+
+
+async def whole(chunks: AsyncIterator[bytes]) -> bytes:
+    buffer = BytesIO()
+    async for chunk in chunks:
+        buffer.write(chunk)
+    return buffer.getvalue()

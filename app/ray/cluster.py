@@ -1,0 +1,127 @@
+"""Running the application on Ray Serve, which places the replicas, scales them and spreads the requests."""
+
+import logging
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Final
+
+import ray
+from ray import serve
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from alexserve.app.ray.proxy_guard import proxy_environment
+from alexserve.app.ray.replica import Replica, missing_folder
+from alexserve.app.server import announce_address, listen
+from alexserve.app.settings import ClusterSettings
+from alexserve.app.shutdown import stop_on_signal
+from alexserve.errors import AlexserveError, UnusableModel, one_line
+
+log = logging.getLogger(__name__)
+
+_APPLICATION: Final = "alexserve"
+_REQUESTS_IN_A_REPLICA: Final = 256  # Ray's default of 5 would starve the batcher
+_RAY_LOGGING: Final = {"log_level": "WARNING", "enable_access_log": False}
+
+
+def run(folders: Mapping[str, Path], settings: ClusterSettings) -> None:
+    """Serve until SIGTERM or Ctrl-C, then finish the accepted requests."""
+    folders = {name: folder.absolute() for name, folder in folders.items()}
+    with listen(settings.host, settings.port) as trial:  # Ray would quietly share a port with another Ray
+        host, port = trial.getsockname()[:2]
+    with _connected(settings):
+        stop_on_signal()  # after Ray has set its own handler
+        _check_nodes(folders, settings)
+        with _proxies(host, port):
+            _deploy(folders, settings)
+            announce_address(host, port, settings)
+            while True:
+                time.sleep(60)
+
+
+@contextmanager
+def _connected(settings: ClusterSettings) -> Iterator[None]:
+    logging.getLogger("ray.serve").setLevel(logging.ERROR)
+    try:
+        ray.init(
+            settings.ray_address or "local",
+            include_dashboard=False,
+            logging_level=logging.ERROR,
+            runtime_env={"env_vars": {"PYTHONWARNINGS": "ignore::DeprecationWarning", **proxy_environment(settings)}},
+        )
+    except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+        raise AlexserveError(
+            f"cannot use Ray at {settings.ray_address or 'this machine'}: {one_line(error)}"
+        ) from error
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+def _check_nodes(folders: Mapping[str, Path], settings: ClusterSettings) -> None:
+    """Ray would wait or retry without end, and say little."""
+    nodes = ray.nodes()  # type: ignore[no-untyped-call]
+    room = {node["NodeID"]: _replicas_that_fit(node["Resources"], settings) for node in nodes if node["Alive"]}
+    if (fit := sum(room.values())) < settings.replicas:
+        needs = f"--threads {settings.threads} and --gpu-share {settings.gpu_share:g}"
+        shortage = f"with {needs}, the cluster has room for {fit} of the {settings.replicas} replicas"
+        if not settings.ray_address:
+            raise AlexserveError(shortage)
+        log.warning("Waiting for more nodes: %s", shortage)
+    look = ray.remote(num_cpus=0, max_calls=1)(missing_folder)
+    places = [NodeAffinitySchedulingStrategy(node, soft=False) for node in room if room[node]]
+    try:
+        complaints = ray.get([look.options(scheduling_strategy=place).remote(folders) for place in places])
+    except ray.exceptions.RayError as error:
+        raise AlexserveError(f"a node cannot run alexserve: {_cause(error)}") from error
+    if any(complaints):
+        raise UnusableModel("; ".join(filter(None, complaints)))
+
+
+def _replicas_that_fit(resources: Mapping[str, float], settings: ClusterSettings) -> int:
+    by_cpus = resources.get("CPU", 0) // settings.threads
+    by_gpus = resources.get("GPU", 0) * int(1 / settings.gpu_share) if settings.gpu_share else by_cpus
+    return int(min(by_cpus, by_gpus))
+
+
+@contextmanager
+def _proxies(host: str, port: int) -> Iterator[None]:
+    if serve.status().proxies:  # they would keep their own address, and lack the limits
+        raise AlexserveError("Ray Serve is already running on this cluster: stop it, or run `serve shutdown`")
+    try:
+        serve.start(http_options={"host": host, "port": port}, logging_config=_RAY_LOGGING)
+        yield
+    except (RuntimeError, ray.exceptions.RayError) as error:
+        raise AlexserveError(f"Ray Serve could not start: {_cause(error)}") from error
+    finally:
+        if _APPLICATION in serve.status().applications:
+            serve.delete(_APPLICATION)  # first, so that the proxies are still there to pass on the last answers
+        serve.shutdown()  # type: ignore[no-untyped-call]
+
+
+def _deploy(folders: Mapping[str, Path], settings: ClusterSettings) -> None:
+    scaling: dict[str, Any] = {"num_replicas": settings.replicas}
+    if settings.most_replicas > settings.replicas:
+        bounds = {"min_replicas": settings.replicas, "max_replicas": settings.most_replicas}
+        scaling = {"autoscaling_config": {**bounds, "target_ongoing_requests": settings.target_requests}}
+    deployment = serve.deployment(
+        ray_actor_options={"num_cpus": settings.threads, "num_gpus": settings.gpu_share},
+        max_ongoing_requests=max(_REQUESTS_IN_A_REPLICA, 2 * settings.target_requests),
+        graceful_shutdown_timeout_s=settings.drain_timeout,
+        max_constructor_retry_count=3,
+        **scaling,
+    )(serve.ingress()(Replica))
+    # The key travels as an argument. Unlike a runtime environment or a user_config, Ray shows those nowhere.
+    application = deployment.bind(folders, settings)
+    try:
+        serve.run(application, name=_APPLICATION, logging_config=_RAY_LOGGING)
+    except RuntimeError as error:
+        reports = [each.message for each in serve.status().applications[_APPLICATION].deployments.values()]
+        raise AlexserveError(f"the replicas did not start: {_cause(''.join(reports) or error)}") from error
+
+
+def _cause(report: Exception | str) -> str:
+    """Ray quotes a whole traceback."""
+    return str(report).strip().rpartition("\n")[2]

@@ -1,0 +1,44 @@
+"""One copy of the application, in a process of Ray's."""
+
+import asyncio
+import socket
+from collections.abc import Mapping
+from pathlib import Path
+
+import ray
+from fastapi import FastAPI
+
+from alexserve.app.server import announce_engine, create_app
+from alexserve.app.settings import ClusterSettings
+from alexserve.console import configure_logging
+from alexserve.engine.engine import Engine
+from alexserve.errors import InferenceFailed, UnusableModel
+from alexserve.manifest import is_model_folder
+
+
+class Replica:
+    def __init__(self, folders: Mapping[str, Path], settings: ClusterSettings) -> None:
+        configure_logging(serving=True)
+        if complaint := missing_folder(folders):  # a node may have joined since the start
+            raise UnusableModel(complaint)
+        device = settings.device if settings.gpu_share else "cpu"  # any GPU here is reserved for others
+        self._engine = Engine(folders, device, settings.precision, settings.threads, settings.max_megapixels)
+        self._settings = settings
+        announce_engine(self._engine)
+
+    def __serve_build_asgi_app__(self) -> FastAPI:
+        return create_app(self._engine, self._settings)
+
+    async def check_health(self) -> None:
+        """Ray replaces a replica that raises here."""
+        if not await asyncio.to_thread(self._engine.is_working):
+            raise InferenceFailed("a model keeps failing, or inference is stuck")
+
+
+def missing_folder(folders: Mapping[str, Path]) -> str | None:
+    """What to say if this node lacks a model."""
+    for folder in folders.values():
+        if not is_model_folder(folder):
+            node = f"{socket.gethostname()} ({ray.util.get_node_ip_address()})"  # type: ignore[no-untyped-call]
+            return f"the node {node} has no model in {folder}: copy or mount the folder there"
+    return None

@@ -1,0 +1,1 @@
+"""A request body -> the images in it."""

@@ -1,0 +1,121 @@
+"""The images in a request body: a form, JSON with base64, or a file's own bytes."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Final, TypeVar
+
+from fastapi import Request
+from python_multipart.multipart import parse_options_header
+
+from alexserve.app.limits.admission import Reservation, whole
+from alexserve.app.schemas import Base64Images
+from alexserve.app.uploads.compression import read_inflated
+from alexserve.app.uploads.forms import (
+    MAX_TEXT_FIELDS,
+    has_url_encoded_file,
+    read_parts,
+    uploads_among,
+    url_encoded_images,
+)
+from alexserve.app.uploads.json_bodies import Shape, from_base64, parse_json
+from alexserve.engine.engine import NamedImage
+from alexserve.errors import InvalidRequest, TooLarge, UnreadableImage
+from alexserve.images.formats.detection import HEAD_SIZE, format_of, why_unopened
+
+T = TypeVar("T")
+
+_JSON_ADVICE: Final = 'Send {"image": BASE64} or {"images": [BASE64, ...]}, with options in the URL'
+_URL_ENCODED: Final = b"application/x-www-form-urlencoded"
+_LOOKALIKES: Final = {
+    b"{": "JSON: send it with Content-Type: application/json",
+    b"--": "a multipart form: let the client set Content-Type, which must give the boundary",
+    b"\x1f\x8b": "gzip: send it with Content-Encoding: gzip",
+}
+
+
+class UploadReader:
+    def __init__(self, max_images: int) -> None:
+        self._max_images = max_images
+        self._most_fields = 2 * max_images + MAX_TEXT_FIELDS
+        # Parsing text briefly triples its size and holds the GIL, so more threads would only cost memory.
+        self._parsing_thread = ThreadPoolExecutor(1, "alexserve-parsing")
+
+    async def read(self, request: Request, reservation: Reservation) -> list[NamedImage]:
+        return await self.read_with(self._images_in_json, request, reservation)
+
+    async def read_with(
+        self, from_json: Callable[[bytes], T], request: Request, reservation: Reservation
+    ) -> list[NamedImage] | T:
+        """As `read`, for a protocol with JSON of its own."""
+        media_type, parameters = parse_options_header(request.headers.get("content-type"))
+        if media_type.startswith(b"multipart/"):
+            return await self._read_multipart(parameters.get(b"boundary"), request, reservation)
+        body = await whole(read_inflated(request, reservation))
+        # Many clients set one content type for all their requests, so an image's first bytes overrule it.
+        if not format_of(head := body[:HEAD_SIZE]):
+            if media_type.endswith((b"/json", b"+json")):
+                return await self._in_thread(lambda: from_json(body))
+            if media_type == _URL_ENCODED and (images := await self._in_thread(lambda: self._images_in_form(body))):
+                return images
+            _refuse_lookalikes(head)
+        # Every image format has one of these bytes in its header, and `curl -d` removes them all.
+        if media_type == _URL_ENCODED and head and not set(head) & set(b"\0\r\n"):
+            raise UnreadableImage(f"{why_unopened(head)}. Note that `curl -d` damages files: use --data-binary @FILE")
+        return [NamedImage(None, body)]
+
+    async def parsed(self, parse: Callable[[bytes], T], request: Request, reservation: Reservation) -> T:
+        """What `parse` makes of the whole body, whatever its content type."""
+        body = await whole(read_inflated(request, reservation))
+        return await self._in_thread(lambda: parse(body))
+
+    def validated(self, shape: type[Shape], json: bytes, advice: str) -> Shape:
+        return parse_json(shape, json, self._most_fields, advice)
+
+    def require_few_enough(self, count: int) -> None:
+        if count > self._max_images:
+            raise TooLarge(f"the request is over the limit of {self._max_images} images")
+
+    async def _in_thread(self, work: Callable[[], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._parsing_thread, work)
+
+    async def _read_multipart(
+        self, boundary: bytes | None, request: Request, reservation: Reservation
+    ) -> list[NamedImage]:
+        if not boundary:
+            raise InvalidRequest(
+                "Content-Type says multipart but gives no boundary: "
+                "let the client set it for a form, or use application/octet-stream for a file's own bytes"
+            )
+        uploads = uploads_among(await read_parts(boundary, read_inflated(request, reservation), self._most_fields))
+        self.require_few_enough(len(uploads))
+
+        def images() -> list[NamedImage]:
+            return [part.as_image() for part in uploads]
+
+        return await self._in_thread(images) if any(part.needs_decoding for part in uploads) else images()
+
+    def _images_in_form(self, body: bytes) -> list[NamedImage]:
+        images = url_encoded_images(body, self._most_fields) if has_url_encoded_file(body) else []
+        self.require_few_enough(len(images))
+        return images
+
+    def _images_in_json(self, body: bytes) -> list[NamedImage]:
+        parsed = self.validated(Base64Images, body, _JSON_ADVICE)
+        if (parsed.image is None) == (not parsed.images):
+            raise InvalidRequest(f"the JSON must have either one image or a list of them. {_JSON_ADVICE}")
+        texts = parsed.images or [parsed.image or b""]
+        self.require_few_enough(len(texts))
+        return [NamedImage(None, from_base64(text)) for text in texts]
+
+
+def only_one(images: Sequence[NamedImage]) -> NamedImage:
+    if len(images) != 1:
+        raise InvalidRequest(f"this route takes one image a request, not {len(images)}: /v1/predict takes several")
+    return images[0]
+
+
+def _refuse_lookalikes(head: bytes) -> None:
+    for start, kind in _LOOKALIKES.items():
+        if head.lstrip().startswith(start):
+            raise UnreadableImage(f"this is not an image but looks like {kind}")

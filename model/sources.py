@@ -1,0 +1,115 @@
+"""What can be exported or fine-tuned: a model, a training folder, or a state dict in torchvision's layout."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torchvision.models import AlexNet_Weights
+
+from alexserve.errors import InvalidRequest, UnusableModel, one_line
+from alexserve.images.preprocessing import Preprocessing
+from alexserve.manifest import BUILT_IN, is_model_folder, read_manifest, read_onnx, weights_in
+from alexserve.model import imagenet
+from alexserve.model.architecture import PRESETS, Architecture, Weights
+from alexserve.model.checkpoint import (
+    CHECKPOINT_FILE,
+    Checkpoint,
+    load_checkpoint,
+    load_without_running_code,
+    network_from,
+)
+from alexserve.model.network import AlexNet
+
+
+def load_source(source: str, labels_file: Path | None = None) -> Checkpoint:
+    checkpoint = load_weights(source)
+    if checkpoint.labels:
+        if labels_file:
+            raise InvalidRequest("--labels is for a state dict: a model or a training folder has its own labels")
+        return checkpoint
+    labels = _labels(len(checkpoint.network.named_layers()["fc8"].weight), labels_file)
+    return replace(checkpoint, labels=labels, wordnet_ids=() if labels_file else _imagenet_wordnet_ids())
+
+
+def load_weights(source: str) -> Checkpoint:
+    """A state dict's checkpoint has no labels."""
+    path = Path(source)
+    if (path / CHECKPOINT_FILE).is_file():
+        return load_checkpoint(path / CHECKPOINT_FILE)
+    if is_model_folder(path):
+        return _load_model_folder(path)
+    if path.is_file():
+        return _load_file(path)
+    if source == BUILT_IN.name:
+        return _load_model_folder(BUILT_IN)
+    if source == imagenet.NAME:
+        return _load_file(imagenet.fetch_weights())
+    raise UnusableModel(f"{source} is not flowers, imagenet, a file of weights, a model folder or a training folder")
+
+
+def _load_model_folder(folder: Path) -> Checkpoint:
+    manifest = read_manifest(folder)
+    architecture = manifest.architecture.model_copy(update={"batch_norm": False})  # it is folded into the weights
+    try:
+        network = _network_with(weights_in(read_onnx(folder, manifest)), architecture, len(manifest.labels))
+    except (KeyError, RuntimeError) as error:
+        raise UnusableModel(f"the weights in {folder} do not fit its manifest: {one_line(error)}") from error
+    return Checkpoint(
+        network, manifest.labels, manifest.preprocessing, manifest.provenance, wordnet_ids=manifest.wordnet_ids
+    )
+
+
+def _network_with(weights: Weights, architecture: Architecture, classes: int) -> AlexNet:
+    """For an architecture without batch norm."""
+    with torch.device("meta"):
+        network = AlexNet(architecture, classes)
+    for name, layer in network.named_layers().items():
+        state = {kind: torch.tensor(weights[f"{name}.{kind}"]) for kind in ("weight", "bias")}
+        layer.load_state_dict(state, assign=True)
+    return network.eval()
+
+
+def _load_file(path: Path) -> Checkpoint:
+    state = load_without_running_code(path)
+    if "format_version" in state:
+        return load_checkpoint(path)
+    # Training scripts often nest the weights, and DataParallel and torch.compile add to their names.
+    state = next(
+        (state[key] for key in ("state_dict", "model_state_dict", "model") if isinstance(state.get(key), dict)), state
+    )
+    state = {str(key).replace("module.", "").replace("_orig_mod.", ""): value for key, value in state.items()}
+    last_bias = state.get("classifier.6.bias")
+    if not isinstance(last_bias, Tensor):
+        raise UnusableModel(f"{path} is not in torchvision's AlexNet layout: it has no classifier.6.bias")
+    try:
+        network = network_from(state, PRESETS["torchvision"], last_bias.numel())
+    except RuntimeError as error:
+        first_mismatch = str(error).splitlines()[1].strip()
+        raise UnusableModel(f"{path} is not in torchvision's AlexNet layout: {first_mismatch}") from error
+    return Checkpoint(network, (), Preprocessing(), {"source": path.name})
+
+
+def _imagenet_wordnet_ids() -> tuple[str, ...]:
+    """ImageNet's class folders have these names. torchvision has only the labels."""
+    from timm.data.imagenet_info import ImageNetInfo
+
+    return tuple(ImageNetInfo().label_names())  # type: ignore[no-untyped-call]
+
+
+def _labels(outputs: int, file: Path | None) -> tuple[str, ...]:
+    if outputs < 2:
+        raise UnusableModel("the weights have one output, and a softmax classifier needs two or more")
+    if file is None:
+        labels = AlexNet_Weights.IMAGENET1K_V1.meta["categories"]
+        if outputs != len(labels):
+            raise InvalidRequest(f"the weights have {outputs} outputs: name them with --labels FILE, one to a line")
+        return tuple(labels)
+    try:
+        text = file.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InvalidRequest(f"{file} is not UTF-8 text: save it as UTF-8") from error
+    labels = [label for line in text.splitlines() if (label := line.strip())]
+    if len(labels) != outputs:
+        raise InvalidRequest(f"{file} has {len(labels)} labels, one to a line, but the weights have {outputs} outputs")
+    return tuple(labels)

@@ -1,0 +1,67 @@
+"""From a user's choices to everything that decides how a run ends."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from alexserve.errors import InvalidRequest
+from alexserve.images.preprocessing import Preprocessing
+from alexserve.model.architecture import PRESETS, Architecture
+from alexserve.model.checkpoint import Checkpoint
+from alexserve.model.training.recipe import FINE_TUNING, Initialization, Recipe
+from alexserve.options import Preset
+from alexserve.storage import Record
+
+
+@dataclass(frozen=True)
+class TrainingOptions:
+    """None is an option that was not given."""
+
+    arch: Preset | None = None
+    init: str | None = None
+    recipe: Path | None = None
+    epochs: int | None = None
+    seed: int | None = None
+
+
+class RunConfig(Record):
+    architecture: Architecture
+    recipe: Recipe
+    seed: int = 0
+    init: str | None = None
+    """Only the name, as a model folder may be published."""
+    preprocessing: Preprocessing | None = None
+    """None is measured on the training images."""
+
+    @classmethod
+    def of(cls, options: TrainingOptions, origin: Checkpoint | None = None) -> Self:
+        """`origin` is what `options.init` names."""
+        if origin is None:
+            preset = options.arch or "compact"
+            return cls(architecture=PRESETS[preset], recipe=Recipe.built_in(preset))._with(options)
+        architecture = origin.architecture
+        if options.arch not in (None, architecture.preset):
+            raise InvalidRequest(f"{options.init} has the {architecture.preset} architecture: leave out --arch")
+        recipe = Recipe.built_in(FINE_TUNING)
+        config = cls(architecture=architecture, recipe=recipe, preprocessing=origin.preprocessing)._with(options)
+        same_layers = config.architecture.model_copy(update={"dropout": architecture.dropout}) == architecture
+        if not same_layers or config.recipe.start != Initialization(tie_positions=config.recipe.start.tie_positions):
+            raise InvalidRequest(
+                "with --init, the weights settle [start] and [network], except tie_positions and dropout"
+            )
+        return config
+
+    def require_agreement(self, options: TrainingOptions) -> None:
+        if options.arch not in (None, self.architecture.preset) or self._with(options) != self:
+            raise InvalidRequest("the run was started with other options: give the same ones, or only --resume")
+
+    def _with(self, options: TrainingOptions) -> Self:
+        recipe = self.recipe.overlaid(options.recipe, options.epochs)
+        return self.model_copy(
+            update={
+                "architecture": recipe.network.applied_to(self.architecture),
+                "recipe": recipe,
+                "seed": self.seed if options.seed is None else options.seed,
+                "init": Path(options.init).absolute().name if options.init else self.init,
+            }
+        )

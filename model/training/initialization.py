@@ -1,0 +1,81 @@
+"""The network that a run starts from."""
+
+import math
+from typing import Final
+
+import numpy as np
+from torch import Tensor, nn
+from torch.nn.utils import parametrize
+
+from alexserve.images.preprocessing import Preprocessing
+from alexserve.model.architecture import FINAL_MAP_SIZE, Architecture
+from alexserve.model.checkpoint import Checkpoint
+from alexserve.model.network import AlexNet
+from alexserve.model.training.data import ColourStatistics
+from alexserve.model.training.recipe import Initialization
+
+_CELLS: Final = FINAL_MAP_SIZE**2
+_PAPER_BIASES: Final = (0, 1, 0, 1, 1, 1, 1, 0)
+_PAPER_FAN_INS: Final = (363, 1200, 2304, 1728, 1728, 9216, 4096, 4096)
+_MIN_STD: Final = 0.01  # images of one flat colour have none
+
+
+def preprocessing_for(start: Initialization, colours: ColourStatistics) -> Preprocessing:
+    std = np.sqrt(colours.covariance.diagonal().clip(_MIN_STD**2)).round(4)
+    if start.pixels == "subtract-mean":  # the paper's weights and rate are sized for pixels that run from 0 to 255
+        std = np.full(3, 1 / 255)
+    return Preprocessing(mean=colours.mean.round(4).tolist(), std=std.tolist())
+
+
+def fresh_network(architecture: Architecture, classes: int, start: Initialization) -> AlexNet:
+    network = AlexNet(architecture, classes)
+    if start.weights == "paper":
+        _start_as_the_paper_did(network)
+    elif start.weights == "he":
+        _start_as_he_did(network)
+    return network
+
+
+def adapted_network(origin: Checkpoint, architecture: Architecture, labels: tuple[str, ...]) -> AlexNet:
+    """The origin's weights, with a new last layer unless the labels are the same."""
+    network, state = AlexNet(architecture, len(labels)), origin.network.state_dict()
+    if labels != origin.labels:
+        last = network.named_layers()["fc8"]
+        state |= {f"classifier.6.{name}": 0 * values for name, values in last.state_dict().items()}
+    network.load_state_dict(state)
+    return network
+
+
+def tie_positions(network: AlexNet) -> None:
+    parametrize.register_parametrization(network.named_layers()["fc6"], "weight", _SameAtEveryPosition())
+
+
+def untie(network: AlexNet) -> None:
+    """Leave ordinary weights, with the same answers."""
+    if parametrize.is_parametrized(fc6 := network.named_layers()["fc6"]):
+        parametrize.remove_parametrizations(fc6, "weight")
+
+
+def _start_as_the_paper_did(network: AlexNet) -> None:
+    """A standard deviation of 0.01. Layers of other widths get the one that passes on as much signal."""
+    for layer, bias, fan_in in zip(network.named_layers().values(), _PAPER_BIASES, _PAPER_FAN_INS, strict=True):
+        nn.init.normal_(layer.weight, std=0.01 * math.sqrt(fan_in / layer.weight[0].numel()))
+        if layer.bias is not None:
+            nn.init.constant_(layer.bias, bias)
+
+
+def _start_as_he_did(network: AlexNet) -> None:
+    *hidden, last = network.named_layers().values()
+    for layer in hidden:
+        nn.init.kaiming_normal_(layer.weight, nonlinearity=network.architecture.activation)
+    nn.init.normal_(last.weight, std=0.001)  # the first guess is an even one, rather than a loud and wrong one
+
+
+class _SameAtEveryPosition(nn.Module):
+    """fc6 then sees the mean of the last feature map. With few images, where a thing is only misleads."""
+
+    def forward(self, weight: Tensor) -> Tensor:
+        return (weight / _CELLS)[..., None].expand(-1, -1, _CELLS).flatten(1)
+
+    def right_inverse(self, weight: Tensor) -> Tensor:
+        return weight.view(len(weight), -1, _CELLS).sum(-1)

@@ -1,0 +1,194 @@
+"""One run in its output folder: starting or resuming it, and keeping it safe from a kill."""
+
+import logging
+import shutil
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Final
+
+import torch
+from filelock import FileLock, Timeout
+from pydantic import JsonValue
+from tqdm import tqdm
+
+from alexserve.datasets.decoded import Dataset, find_others
+from alexserve.datasets.folders import split_for_training
+from alexserve.errors import InvalidRequest, UnusableData
+from alexserve.manifest import MANIFEST_FILE, ONNX_FILE, is_model_folder, read_manifest
+from alexserve.model.checkpoint import CHECKPOINT_FILE, Checkpoint, save_checkpoint
+from alexserve.model.sources import load_weights
+from alexserve.model.training.config import RunConfig, TrainingOptions
+from alexserve.model.training.data import TrainingData, prepare
+from alexserve.model.training.distributed import DistributedContext
+from alexserve.model.training.history import CURVES_FILE, METRICS_FILE, history_files
+from alexserve.model.training.initialization import untie
+from alexserve.model.training.state import PROGRESS_FILE, TrainingState, load_state, save_state
+from alexserve.model.training.trainer import Trainer
+from alexserve.storage import STAGING_PREFIX, replace_files, require_room
+
+log = logging.getLogger(__name__)
+
+_LOCK_FILE: Final = ".lock"
+_MAX_TIME_SAVING: Final = 0.05
+
+
+class Run:
+    def __init__(self, folder: Path, context: DistributedContext) -> None:
+        self._folder, self._context = folder, context
+        self._next_save = 0.0
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """No other run can use the folder meanwhile. The progress file goes once the block has ended well."""
+        require_room(self._folder, [])
+        self._folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self._folder / _LOCK_FILE, blocking=False)
+
+        def acquire() -> None:
+            try:
+                lock.acquire()
+            except Timeout:
+                raise InvalidRequest(f"another run is training into {self._folder} right now") from None
+
+        self._context.from_main(acquire)
+        try:
+            yield
+            if self._context.is_main:
+                (self._folder / PROGRESS_FILE).unlink(missing_ok=True)
+        finally:
+            if self._context.is_main:
+                # POSIX must unlink a lock while holding it. Windows cannot, and there `release` removes it.
+                if sys.platform != "win32":
+                    (self._folder / _LOCK_FILE).unlink(missing_ok=True)
+                lock.release()
+                with suppress(OSError):
+                    self._folder.rmdir()  # if the run failed before it wrote anything
+
+    def is_finished(self, images: Path, other: Path | None, options: TrainingOptions) -> bool:
+        """Raises if the folder holds a model that these options and images did not make."""
+        manifest = self._context.from_main(
+            lambda: read_manifest(self._folder) if is_model_folder(self._folder) else None
+        )
+        if manifest is None:
+            return False
+        recorded = manifest.provenance
+        if "recipe" not in recorded:
+            raise InvalidRequest(f"{self._folder} holds a model, but no run to resume: choose another --out")
+        config = RunConfig.model_validate({**recorded, "architecture": manifest.architecture})
+        config.require_agreement(options)
+        data = self._read(images, other, config.seed)
+        # Manifests before format 3 have no digest.
+        same_images = recorded.get("data_digest", data.digest) == data.digest
+        if not same_images or (manifest.labels, recorded["training_pictures"]) != (data.labels, data.size):
+            raise _changed_data(images)
+        return True
+
+    def train(
+        self, images: Path, other: Path | None, options: TrainingOptions, resume: bool
+    ) -> tuple[Checkpoint, Dataset]:
+        """The checkpoint, which is also saved, and the held-out images."""
+        context, origin = self._context, None
+        if state := context.from_main(lambda: self._progress_so_far(resume)):
+            config = state.config
+            config.require_agreement(options)
+        else:
+            origin = context.from_main(lambda: load_weights(options.init) if options.init else None)
+            config = RunConfig.of(options, origin)
+        data = self._read(images, other, config.seed)
+        if state and state.data_digest != data.digest:
+            raise _changed_data(images)
+        earlier = state or origin
+        trained_on = data.fingerprints | (earlier.trained_on if earlier else frozenset())
+        trainer = Trainer(config, data, context, origin, self._folder)
+        if state:
+            trainer.load_state_dict(state.trainer)
+            log.info("Resuming after epoch %d", len(trainer.history))
+        del state, origin, earlier  # each holds a copy of the weights
+
+        log.info(
+            "Training %s on %s%s: %d images, %d classes",
+            *(
+                config.architecture.preset,
+                context.device.type,
+                f" in {context.world_size} processes" * (context.world_size > 1),
+            ),
+            *(data.size, len(data.labels)),
+        )
+        self._run_epochs(trainer, lambda: TrainingState(config, data.digest, trained_on, trainer.state_dict()))
+        untie(network := trainer.network)
+        network = network.to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+        checkpoint = Checkpoint(
+            network, data.labels, trainer.preprocessing, _provenance(config, trainer, data), trained_on
+        )
+        if context.is_main:
+            replace_files(self._folder, history_files(trainer.history))
+            save_checkpoint(checkpoint, self._folder)
+        return checkpoint, data.held_out
+
+    def _read(self, images: Path, other: Path | None, seed: int) -> TrainingData:
+        training, held_out = split_for_training(images, seed)
+        # The decoded images go beside the output, as the system's temporary folder is often in memory.
+        return prepare(training, held_out, self._context, self._folder, find_others(other, [*training, *held_out]))
+
+    def _progress_so_far(self, resume: bool) -> TrainingState | None:
+        if not (self._folder / PROGRESS_FILE).exists() or is_model_folder(self._folder):
+            require_room(self._folder, [MANIFEST_FILE, ONNX_FILE, CHECKPOINT_FILE, METRICS_FILE, CURVES_FILE])
+            if resume:
+                log.info("There is no run to resume in %s, so this one starts from the beginning", self._folder)
+            return None
+        if not resume:
+            raise InvalidRequest(f"{self._folder} holds an unfinished run: add --resume, or choose another --out")
+        return load_state(self._folder)
+
+    def _run_epochs(self, trainer: Trainer, state: Callable[[], TrainingState]) -> None:
+        steps = trainer.steps_per_epoch
+        if self._context.is_main:
+            self._clear_what_a_kill_left()
+            save_state(state(), self._folder)
+        with tqdm(
+            total=trainer.epochs * steps,
+            initial=len(trainer.history) * steps,
+            unit="batch",
+            smoothing=0,
+            leave=False,
+            disable=None if self._context.is_main else True,
+        ) as bar:
+            start, first = time.monotonic(), len(trainer.history)
+            for number in range(first + 1, trainer.epochs + 1):
+                epoch = trainer.train_epoch(bar.update)
+                if self._context.is_main and number < trainer.epochs and (now := time.monotonic()) >= self._next_save:
+                    save_state(state(), self._folder)
+                    replace_files(self._folder, history_files(trainer.history))
+                    self._next_save = now + (time.monotonic() - now) / _MAX_TIME_SAVING
+                left = (time.monotonic() - start) / (number - first) * (trainer.epochs - number)
+                log.info(
+                    "Epoch %d of %d: loss %.3f, held-out top-1 %.1f%%, %s left",
+                    *(number, trainer.epochs, epoch.training_loss, 100 * epoch.held_out_top1),
+                    tqdm.format_interval(left),
+                )
+
+    def _clear_what_a_kill_left(self) -> None:
+        for name in (CHECKPOINT_FILE, ONNX_FILE):
+            (self._folder / name).unlink(missing_ok=True)
+        for staging in self._folder.glob(f"{STAGING_PREFIX}*"):
+            shutil.rmtree(staging)
+
+
+def _changed_data(folder: Path) -> UnusableData:
+    return UnusableData(f"the training images in {folder}, or in --other, are not the ones that this run started with")
+
+
+def _provenance(config: RunConfig, trainer: Trainer, data: TrainingData) -> dict[str, JsonValue]:
+    return {
+        "source": "alexserve train",
+        "init": config.init,
+        "epochs": trainer.epochs,
+        "seed": config.seed,
+        "training_pictures": data.size,
+        "held_out_pictures": len(data.held_out.labels),
+        "data_digest": data.digest,
+        "recipe": config.recipe.model_dump(mode="json", exclude_none=True),
+    }

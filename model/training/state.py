@@ -1,0 +1,47 @@
+"""An unfinished run's file, from which `--resume` goes on."""
+
+from dataclasses import dataclass
+from io import BytesIO
+from pathlib import Path
+from typing import Any, Final
+
+import torch
+
+from alexserve.errors import UnusableModel
+from alexserve.model.checkpoint import load_without_running_code
+from alexserve.model.training.config import RunConfig
+from alexserve.storage import replace_files, require_known_format
+
+PROGRESS_FILE: Final = "progress.pt"
+FORMAT_VERSION: Final = 2
+"""Version 1 lacks the recipe's `resizemix`."""
+
+
+@dataclass(frozen=True)
+class TrainingState:
+    config: RunConfig
+    data_digest: str
+    trained_on: frozenset[int]
+    trainer: dict[str, Any]
+
+
+def save_state(state: TrainingState, folder: Path) -> None:
+    content = {
+        "format_version": FORMAT_VERSION,
+        "plan": state.config.model_dump_json(),
+        "data_digest": state.data_digest,
+        "trained_on": torch.tensor(list(state.trained_on), dtype=torch.int64),
+        "trainer": state.trainer,
+    }
+    torch.save(content, file := BytesIO())
+    replace_files(folder, {PROGRESS_FILE: file.getvalue()})
+
+
+def load_state(folder: Path) -> TrainingState:
+    content = load_without_running_code(path := folder / PROGRESS_FILE)
+    try:
+        require_known_format(content["format_version"], FORMAT_VERSION, path)
+        config, trained_on = RunConfig.model_validate_json(content["plan"]), frozenset(content["trained_on"].tolist())
+        return TrainingState(config, content["data_digest"], trained_on, content["trainer"])
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise UnusableModel(f"{path} is not a file that `alexserve train` wrote") from error

@@ -1,0 +1,212 @@
+"""Training, an epoch at a time."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, Final
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, one_hot
+
+from alexserve.datasets.decoded import Dataset
+from alexserve.errors import UnusableData, UnusableModel
+from alexserve.images.preprocessing import CROP_SIZE, CROPS, Crop
+from alexserve.model.checkpoint import Checkpoint
+from alexserve.model.network import AlexNet, normalise
+from alexserve.model.training.augmentation import Augmenter, Views
+from alexserve.model.training.config import RunConfig
+from alexserve.model.training.data import TrainingData, batches
+from alexserve.model.training.distillation import DistillationHead, teacher_maps
+from alexserve.model.training.distributed import DistributedContext
+from alexserve.model.training.history import Epoch
+from alexserve.model.training.initialization import adapted_network, fresh_network, preprocessing_for, tie_positions
+from alexserve.model.training.optimisers import make_optimisers, rate_at
+
+_OTHER_IMAGES_PER_LABELLED: Final = 0.5
+_OTHER_WEIGHT_IN_A_MIX: Final = 0.2
+
+
+class _TrainingModule(nn.Module):
+    """All that has weights to learn, as the one module that DistributedDataParallel needs."""
+
+    def __init__(self, network: AlexNet, distillation_head: DistillationHead | None) -> None:
+        super().__init__()
+        self.network = network
+        self.imitation = distillation_head  # the name is a key in stored runs
+
+    def forward(self, crops: Tensor, views: Views, teacher: Tensor | None = None) -> tuple[Tensor, Tensor | int]:
+        """The logits, and the distance from the teacher."""
+        logits, last_map = self.network.logits_and_map(crops)
+        return logits.float(), self.imitation(last_map, teacher, views) if self.imitation else 0
+
+
+def _targets(classes: Tensor, class_count: int, views: Views) -> Tensor:
+    """One-hot rows, and even odds for the images that are in no class (outlier exposure), mixed as the views are."""
+    hot = one_hot(classes, class_count + 1).float()
+    # A small flower on a landscape is still a flower, so an other image counts for less than its area.
+    mixed = views.mixed(hot[:, :-1] + hot[:, -1:] * _OTHER_WEIGHT_IN_A_MIX / class_count)
+    return mixed / mixed.sum(1, keepdim=True)
+
+
+def _recolour(images: Tensor, chosen: Tensor) -> Tensor:
+    """Shuffle the colour channels of the chosen images."""
+    images[chosen] = images[chosen][..., torch.randperm(3)]
+    return images
+
+
+class Trainer:
+    """Each epoch's randomness comes from the seed and its number alone, so a run can be taken up between any two."""
+
+    def __init__(
+        self,
+        config: RunConfig,
+        data: TrainingData,
+        context: DistributedContext,
+        origin: Checkpoint | None = None,
+        cache: Path | None = None,
+    ) -> None:
+        architecture, recipe, seed = config.architecture, config.recipe, config.seed
+        self._data, self._recipe, self._seed, self._context = data, recipe, seed, context
+        self.epochs = recipe.optimisation.epochs_for(data.size)
+        self.steps_per_epoch = recipe.optimisation.steps_per_epoch(data.size)
+        if min(context.gather(len(data.labelled_rows))) < self.steps_per_epoch:
+            raise UnusableData(
+                f"a batch must have an image for each of the {context.world_size} processes: raise batch_size"
+            )
+        self.history: list[Epoch] = []
+        self._arrays = [data.share.images, data.classes_of(data.share)]
+        if recipe.distillation:
+            self._arrays.append(teacher_maps(recipe.distillation.teacher, data.share.images, context, cache))
+
+        torch.manual_seed(seed)
+        if origin:
+            self.network = adapted_network(origin, architecture, data.labels)
+        else:
+            self.network = fresh_network(architecture, len(data.labels), recipe.start)
+        if recipe.start.tie_positions:
+            tie_positions(self.network)
+        self.preprocessing = config.preprocessing or preprocessing_for(recipe.start, data.colours)
+        distillation_head = (
+            DistillationHead(architecture.stages[-1].width, self._arrays[2].shape[-1]) if recipe.distillation else None
+        )
+        if distillation_head and origin:
+            distillation_head.start_small()
+        self._module = _TrainingModule(self.network, distillation_head).to(
+            context.device, memory_format=torch.channels_last
+        )  # type: ignore[call-overload]
+        self._forward = nn.parallel.DistributedDataParallel(self._module) if context.world_size > 1 else self._module
+        last_layer = self.network.named_layers()["fc8"]
+        self._optimisers = make_optimisers(recipe.optimisation, self._module, last_layer, context.dtype)
+        self._augment = Augmenter(recipe.augmentation, self.preprocessing, data.colours, context)
+        counts = torch.tensor(data.class_counts, dtype=torch.float32, device=context.device)
+        weights = counts**-recipe.optimisation.class_balance
+        self._class_weights = weights * counts.sum() / (weights * counts).sum()
+        if context.world_size > 1:
+            self._settle_gradient_buckets()
+
+    def train_epoch(self, after_each_step: Callable[[], object] = lambda: None) -> Epoch:
+        start, done, context = time.perf_counter(), len(self.history), self._context
+        generator = np.random.default_rng([self._seed, done, context.rank])
+        torch.manual_seed(generator.integers(2**63))
+        picks = self._epoch_batches(generator)
+        self._module.train()
+        totals = torch.zeros(2, device=context.device)
+        for step, batch in enumerate(batches(self._arrays, picks, context.device)):
+            share_done = (done + (step + 0.5) / self.steps_per_epoch) / self.epochs
+            rate = rate_at(self._recipe.optimisation, share_done, self.history)
+            totals += self._step(rate, *batch)
+            after_each_step()
+        loss, top1 = np.sum(context.gather(totals.tolist()), axis=0) / self._data.size
+        if not math.isfinite(loss):
+            raise UnusableModel(f"training diverged in epoch {done + 1}: start anew, with a lower rate in a recipe")
+        epoch = Epoch(done + 1, rate, float(loss), float(top1), *self._validate(), time.perf_counter() - start)
+        self.history.append(epoch)
+        return epoch
+
+    @torch.no_grad()
+    def logits(self, dataset: Dataset, crop: Crop = CROPS[0]) -> Tensor:
+        """Of one crop of each image, without dropout."""
+        self._module.eval()
+
+        def parts() -> Iterator[Tensor]:
+            rows = np.arange(len(dataset.labels))
+            picks = np.array_split(rows, self._recipe.optimisation.steps_per_epoch(len(rows)))
+            for [images] in batches([dataset.images], picks, self._context.device):
+                crops = images.narrow(1, crop.top, CROP_SIZE).narrow(2, crop.left, CROP_SIZE).permute(0, 3, 1, 2)
+                with self._context.mixed_precision():
+                    yield self.network(normalise(crops.flip(3) if crop.mirrored else crops, self.preprocessing))
+
+        return torch.cat(list(parts())).float().cpu()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "weights": self._module.state_dict(),
+            "optimisers": [optimiser.state_dict() for optimiser in self._optimisers],
+            "history": [tuple(epoch) for epoch in self.history],
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._module.load_state_dict(state["weights"])
+        for optimiser, its_state in zip(self._optimisers, state["optimisers"], strict=True):
+            optimiser.load_state_dict(its_state)
+        self.history = [Epoch(*epoch) for epoch in state["history"]]
+
+    def _epoch_batches(self, generator: np.random.Generator) -> list[np.ndarray]:
+        labelled, others = self._data.labelled_rows, self._data.other_rows
+        # Even parts, so that batch norm never sees a last batch of one or two.
+        picks = np.array_split(generator.permutation(labelled), self.steps_per_epoch)
+        if not len(others):
+            return picks
+        drawn = np.resize(generator.permutation(others), math.ceil(_OTHER_IMAGES_PER_LABELLED * len(labelled)))
+        extras = np.array_split(drawn, self.steps_per_epoch)
+        return [generator.permutation(np.concatenate(rows)) for rows in zip(picks, extras, strict=True)]
+
+    def _settle_gradient_buckets(self) -> None:
+        """DDP regroups the gradients after its first backward pass, which changes the rounding of their sums.
+
+        Getting that over with now makes a resumed run's first step the same as an unbroken run's.
+        """
+        self._module.eval()
+        [[images, _, *teacher]] = batches(self._arrays, [self._data.labelled_rows[:1]], self._context.device)
+        with self._context.mixed_precision():
+            logits, distance = self._forward(*self._augment(images), *teacher)
+        (logits.sum() + distance).backward()
+        self._module.zero_grad()
+
+    def _step(self, rate: float, images: Tensor, classes: Tensor, teacher: Tensor | None = None) -> Tensor:
+        """The summed loss of the batch's labelled images, and how many it got right."""
+        recipe = self._recipe
+        labelled = classes < len(self._data.labels)
+        if len(self._data.other_rows):  # in new colours they are still other things, and harder to learn by heart
+            images = _recolour(images, ~labelled & (torch.rand(len(classes), device=classes.device) < 0.5))
+        crops, views = self._augment(images)
+        targets = _targets(classes, len(self._data.labels), views)
+        with self._context.mixed_precision():
+            logits, distance = self._forward(crops, views, teacher)
+        losses = cross_entropy(logits, targets, reduction="none", label_smoothing=recipe.optimisation.label_smoothing)
+        loss = (losses * (targets @ self._class_weights)).mean()
+        (loss + recipe.distillation.weight * distance if recipe.distillation else loss).backward()
+        if largest := recipe.optimisation.largest_gradient:
+            nn.utils.clip_grad_norm_(self._module.parameters(), largest)
+        for optimiser in self._optimisers:
+            for group in optimiser.param_groups:
+                group["lr"] = rate
+            optimiser.step()
+            optimiser.zero_grad()
+        return torch.stack([(losses.detach() * labelled).sum(), (logits.argmax(1) == classes).sum()])
+
+    def _validate(self) -> tuple[float, float]:
+        """The held-out loss and top-1. Each process takes a share."""
+        held_out, context = self._data.held_out, self._context
+        own = Dataset(
+            held_out.images[context.rank :: context.world_size], held_out.labels[context.rank :: context.world_size]
+        )
+        totals = [0.0, 0.0]
+        if own.labels:
+            logits, classes = self.logits(own), torch.from_numpy(self._data.classes_of(own))
+            totals = [float(cross_entropy(logits, classes, reduction="sum")), int((logits.argmax(1) == classes).sum())]
+        loss, top1 = np.sum(context.gather(totals), axis=0) / len(held_out.labels)
+        return float(loss), float(top1)

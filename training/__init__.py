@@ -1,1 +1,0 @@
-"""Labelled pictures -> a trained network."""
