@@ -1,4 +1,4 @@
-# Targets: `cpu` (the default) and `gpu`. docs/docker.md is the manual.
+# Targets: `cpu` (the default) and `gpu`. See docs/docker.md.
 
 # Any Debian-like image that has Python 3.11 or newer, with venv.
 ARG BASE_IMAGE=python:3.11-slim
@@ -14,7 +14,7 @@ COPY . .
 
 
 FROM checkout AS cpu-packages
-# A requirement cannot be swapped from outside, and the CPU-only ONNX Runtime is a fraction of the size.
+# Swap in the much smaller CPU-only ONNX Runtime. pip cannot override a requirement, so edit pyproject.toml.
 RUN --mount=type=cache,target=/root/.cache/pip \
     sed -i 's/"onnxruntime-gpu>=/"onnxruntime>=/' pyproject.toml \
     && pip install . \
@@ -29,9 +29,9 @@ RUN --mount=type=cache,target=/root/.cache/pip \
 
 FROM checkout AS model
 ARG MODEL
-# A copy of the ImageNet weights in runs/ saves the download. Its hash is checked all the same.
+# A copy of the ImageNet weights in runs/ saves the download. Its hash is still checked.
 ENV ALEXSERVE_CACHE=/checkout/runs
-# PyTorch comes and goes within one step, so that no layer keeps its gigabytes.
+# PyTorch is installed and removed in one step, so that no layer keeps its gigabytes.
 RUN --mount=type=cache,target=/root/.cache/pip \
     set -e; \
     mkdir /models; \
@@ -60,8 +60,8 @@ ENV PATH=/opt/alexserve/bin:$PATH \
 # `nobody`, by number, so that Kubernetes can tell that it is not root.
 USER 65534:65534
 EXPOSE 8000
-# /readyz needs no API key. Unlike urllib, http.client never goes through a proxy.
-# Kubernetes sets ALEXSERVE_PORT to tcp://... for a Service of our name, and the server then takes its default.
+# /readyz needs no API key. http.client is used because, unlike urllib, it never goes through a proxy.
+# Kubernetes sets ALEXSERVE_PORT to tcp://... for a Service named alexserve. The server then uses its default port.
 HEALTHCHECK --start-period=60s --timeout=10s CMD ["python3", "-c", "\
 import http.client, os, sys; \
 port = os.environ['ALEXSERVE_PORT']; \
@@ -74,7 +74,7 @@ CMD ["serve"]
 
 FROM server AS gpu
 COPY --from=gpu-packages /opt/alexserve /opt/alexserve
-# `cuda` fails where `auto` would fall back to the CPU.
+# With `cuda`, the server fails if there is no GPU. `auto` would fall back to the CPU.
 ENV ALEXSERVE_DEVICE=cuda NVIDIA_DRIVER_CAPABILITIES=compute,utility
 
 

@@ -10,18 +10,18 @@ x-build: &build
     MODEL: ${MODEL:-imagenet}
 
 x-server: &server
-  pull_policy: build # or an image with another MODEL would be reused
+  pull_policy: build # otherwise an image built with another MODEL would be reused
   ports:
     - ${PUBLISH:-127.0.0.1:8000}:8000
   environment:
-    ALEXSERVE_API_KEY: # passed on only where it is set, as the server refuses an empty key
+    ALEXSERVE_API_KEY: # passed on only if it is set, because the server refuses an empty key
     ALEXSERVE_MODEL: ${ALEXSERVE_MODEL:-${MODEL:-imagenet}}
   volumes:
     - ${MODELS_FOLDER:-no-models}:/mnt:ro
   read_only: true
   cap_drop: [ALL]
   security_opt: [no-new-privileges:true]
-  init: true # process 1 would ignore a SIGTERM that came while Python was still starting
+  init: true # as PID 1, Python would ignore a SIGTERM that arrives while it is starting
   stop_grace_period: 1m # longer than --drain-timeout
 
 services:
@@ -46,4 +46,4 @@ services:
               capabilities: [gpu]
 
 volumes:
-  no-models: # a mount cannot be optional, so this empty one stands in
+  no-models: # a mount cannot be optional, so this empty volume is the default

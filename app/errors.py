@@ -1,4 +1,4 @@
-"""How each failure reaches an HTTP caller."""
+"""Maps exceptions to HTTP error responses."""
 
 import traceback
 from http import HTTPStatus
@@ -9,7 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
-from alexserve.app.protocols.error_shapes import in_shape_for
+from alexserve.app.protocols.error_shapes import error_body
 from alexserve.app.root_path import without_prefix
 from alexserve.app.schemas import json_response
 from alexserve.engine.results import Problem
@@ -43,7 +43,7 @@ _STATUSES: Final[dict[type[AlexserveError], int]] = {
     UnknownModel: 404,
     UploadStalled: 408,
     TooLarge: 413,
-    CallerLeft: 499,  # nginx's number for it: only the log sees this one
+    CallerLeft: 499,  # nginx's status for this; it appears only in logs and metrics
     Overloaded: 503,
     NotReady: 503,
 }
@@ -52,10 +52,10 @@ _MAX_DETAIL: Final = 1000
 
 
 def error_responses(shape: type[BaseModel]) -> dict[int | str, dict[str, Any]]:
-    """For the OpenAPI description."""
+    """The error responses to list in the OpenAPI description."""
     return {
-        "4XX": {"model": shape, "description": "The request's mistake. 413 is past a limit."},
-        "5XX": {"model": shape, "description": "503 is a full queue: retry after `Retry-After` seconds."},
+        "4XX": {"model": shape, "description": "The request is invalid. 413 means that it is over a limit."},
+        "5XX": {"model": shape, "description": "On 503, the server is busy: retry after `Retry-After` seconds."},
     }
 
 
@@ -78,15 +78,15 @@ async def error_response(request: Request, error: Exception) -> Response:
             problem = Problem(code=HTTPStatus(status).name.lower(), detail=detail)
         case _:
             status, problem = 500, Problem(code="internal_error", detail="the server's log has the cause")
-    request.state.error_code, problem.detail = problem.code, _abridged(problem.detail)
-    # The frames hold the upload, and often the error itself: a cycle that would outlive the request.
+    request.state.error_code, problem.detail = problem.code, _truncated(problem.detail)
+    # The traceback's frames hold the upload and often the error itself. That cycle would outlive the request.
     traceback.clear_frames(error.__traceback__)
     error.__context__ = None
-    shaped = in_shape_for(without_prefix(request.scope["path"], root), status, problem)
-    return json_response(shaped, status, headers or _HEADERS.get(status))
+    content = error_body(without_prefix(request.scope["path"], root), status, problem)
+    return json_response(content, status, headers or _HEADERS.get(status))
 
 
-def _abridged(text: str) -> str:
-    """Without its middle if it is long: that is where a message quotes the caller, between its cause and advice."""
+def _truncated(text: str) -> str:
+    """Cuts the middle out of a long message. That is where the caller's input is quoted, between cause and advice."""
     half = _MAX_DETAIL // 2
     return text if len(text) <= _MAX_DETAIL else f"{text[:half]}...{text[-half:]}"

@@ -1,6 +1,7 @@
 """Prometheus metrics."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Final
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector
@@ -18,26 +19,19 @@ class Metrics(Observer):
         ProcessCollector(registry=registry)
         self._requests = Counter("alexserve_requests", "Requests answered.", ["route", "status"], registry=registry)
         self._errors = Counter("alexserve_errors", "Requests refused or failed.", ["code"], registry=registry)
-        self._latency = Histogram(
-            "alexserve_request_seconds", "Time to answer a request.", ["route"], buckets=_SECONDS, registry=registry
-        )
-        self._stages = Histogram(
-            "alexserve_stage_seconds",
-            "Time in each stage: for an image, or in the head for a batch.",
-            ["stage"],
-            buckets=_SECONDS,
-            registry=registry,
-        )
+        timer = partial(Histogram, buckets=_SECONDS, registry=registry)
+        self._latency = timer("alexserve_request_seconds", "Time to answer a request.", ["route"])
+        self._stages = timer("alexserve_stage_seconds", "Time in a stage, per image (per batch for `head`).", ["stage"])
         self._batches = Histogram(
             "alexserve_batch_size", "Images in a pass through the head.", buckets=(1, 2, 4, 8, 16), registry=registry
         )
-        depth = Gauge("alexserve_queue_depth", "Images waiting for a worker.", registry=registry)
+        depth = Gauge("alexserve_queue_depth", "Images waiting for a thread or a core.", registry=registry)
         depth.set_function(lambda: service.engine.queue_depth)
         held = Gauge("alexserve_queued_bytes", "Bytes counted against --max-queued-mb.", registry=registry)
         held.set_function(lambda: service.admission.held_bytes)
 
     def collect(self) -> Iterator[Metric]:
-        """A scrape reaches any one of several workers. A label keeps their series apart."""
+        """Adds a `worker` label when there are several workers, since each scrape reaches only one of them."""
         for metric in self._registry.collect():
             if self._worker is not None:
                 for sample in metric.samples:
@@ -51,7 +45,7 @@ class Metrics(Observer):
             self._errors.labels(error_code).inc()
 
     def request_refused(self, status: int, error_code: str) -> None:
-        """By its connection, before any route."""
+        """Counts a request that was refused at the connection level, before routing."""
         self._requests.labels("other", status).inc()
         self._errors.labels(error_code).inc()
 

@@ -1,4 +1,4 @@
-"""What happens around every request."""
+"""Middleware for request ids, the access log, CORS and refused uploads."""
 
 import asyncio
 import logging
@@ -38,11 +38,11 @@ def with_cors(app: ASGIApp, origins: Sequence[str]) -> ASGIApp:
 
 @dataclass
 class AccessLogMiddleware:
-    """Gives each request an id, a line in the log and a count. No header, query or body is recorded."""
+    """Gives each request an id, logs it and counts it in the metrics. Headers, query and body are never logged."""
 
     app: ASGIApp
     metrics: Metrics
-    patterns: Mapping[int, str]  # by the id of each route
+    patterns: Mapping[int, str]  # id(route) -> its full path pattern
     access_log: bool
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -61,7 +61,7 @@ class AccessLogMiddleware:
 
         def record(seconds: float) -> None:
             code = getattr(request.state, "error_code", None)
-            # A route's pattern, as paths that callers invent would each add a series.
+            # Label by route pattern. With raw paths, callers could create any number of series.
             self.metrics.request_ended(self.patterns.get(id(scope.get("route")), "other"), status, code, seconds)
             if self.access_log:
                 outcome = f"{status} {code}" if code else status
@@ -78,7 +78,7 @@ class AccessLogMiddleware:
 
 @dataclass
 class DrainUploadMiddleware:
-    """After an early refusal, discards the rest of the upload before closing the connection.
+    """After an early refusal, reads and discards the rest of the upload before closing the connection.
 
     Closing at once would reset it, and most clients, still sending, would report that instead of the refusal.
     """

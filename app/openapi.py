@@ -1,4 +1,4 @@
-"""Bodies in the OpenAPI description. Routes read and write their own, so FastAPI cannot derive them."""
+"""OpenAPI schemas for request and reply bodies. The routes handle raw bodies, so FastAPI cannot derive these."""
 
 import base64
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ _FORM: Final = {"type": "object", "properties": {"files": {"type": "array", "ite
 
 
 def request_body(json_shape: type[BaseModel], example: Mapping[str, object], form: bool = True) -> dict[str, Any]:
-    """Swagger UI fills in `example`, so it must be a request that works."""
+    """Swagger UI prefills its form with `example`, so that must be a valid request."""
     schema = json_shape.model_json_schema()
     content: dict[str, object] = {"multipart/form-data": {"schema": _FORM}} if form else {}
     content["application/json"] = {"schema": _inlined(schema, schema.pop("$defs", {})), "example": example}
@@ -24,7 +24,7 @@ def request_body(json_shape: type[BaseModel], example: Mapping[str, object], for
 
 
 def _inlined(part: Any, definitions: Mapping[str, Any]) -> Any:
-    """A schema's own references would lead nowhere once it is inside the description."""
+    """Inlines each `$ref`, which would no longer resolve once the schema is embedded in the OpenAPI description."""
     match part:
         case {"$ref": str(reference)}:
             return _inlined(definitions[reference.rpartition("/")[2]], definitions)
@@ -46,7 +46,7 @@ BINARY_REPLY: Final = {"content": {"application/octet-stream": {"schema": _FILE}
 PREVIEW_REPLY: Final = {
     "content": {"image/jpeg": {"schema": {"type": "string", "format": "binary"}}},
     "headers": {
-        f"X-Image-{side}": {"description": "Of the whole upright image, in pixels.", "schema": {"type": "integer"}}
+        f"X-Image-{side}": {"description": "Of the full-size upright image, in pixels.", "schema": {"type": "integer"}}
         for side in ("Width", "Height")
     },
 }

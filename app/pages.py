@@ -1,6 +1,5 @@
 """The demo at `/` and Swagger UI at `/docs`. They are the same for every server, so they need no API key."""
 
-from collections.abc import Awaitable, Callable
 from pathlib import PurePath
 from typing import Final
 
@@ -8,7 +7,7 @@ from fastapi import FastAPI, Request, Response
 from starlette.staticfiles import StaticFiles
 
 _OWN_FILES: Final = StaticFiles(packages=[("alexserve.app", "static")])
-# Not the system's table: on Windows it can call a script plain text, which browsers then refuse to run.
+# Not from the system's MIME table: on Windows it may list .js as plain text, and browsers then refuse to run scripts.
 _MEDIA_TYPES: Final = {
     ".css": "text/css; charset=utf-8",
     ".html": "text/html; charset=utf-8",
@@ -25,38 +24,32 @@ _SAME_ORIGIN: Final = (
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 )
 _STRICT: Final = "style-src 'self'; img-src 'self' blob:; require-trusted-types-for 'script'"
-# Swagger UI has inline styles, icons in data URLs, and shows an image in a reply from a blob.
+# Swagger UI needs inline styles, data URLs for its icons, and blob URLs to show image replies.
 _SWAGGER_POLICY: Final = "style-src 'self' 'unsafe-inline'; img-src 'self' blob: data:"
 
 
 def add_pages(app: FastAPI) -> None:
-    _add_page(app, "/", "index.html")
-    _add_folder(app, "/static")
-    # FastAPI's own page fetches Swagger UI from another host, and is blank with no internet.
+    _add_page(app, "/", "index.html", _STRICT)
+    _add_folder(app, "/static", _OWN_FILES)
+    # FastAPI's own /docs page loads Swagger UI from a CDN, so it is blank offline.
     _add_page(app, "/docs", "docs.html", _SWAGGER_POLICY)
     _add_folder(app, "/static/swagger-ui", StaticFiles(packages=[("fastapi_offline", "static")]))
 
 
-def _add_page(app: FastAPI, path: str, name: str, policy: str = _STRICT) -> None:
-    """Serve one file of app/static. `policy` is its Content-Security-Policy for styles and images."""
+def _add_page(app: FastAPI, path: str, name: str, policy: str) -> None:
+    """Serves one file from app/static. `policy` is its Content-Security-Policy for styles and images."""
 
+    @app.api_route(path, methods=["GET", "HEAD"], include_in_schema=False)
     async def page(request: Request) -> Response:
         return await _file_response(request, _OWN_FILES, name, policy)
 
-    _add_route(app, path, page)
 
+def _add_folder(app: FastAPI, path: str, files: StaticFiles) -> None:
+    """Uses a route instead of a mount, so that metrics and --root-path treat it like any other route."""
 
-def _add_folder(app: FastAPI, path: str, files: StaticFiles = _OWN_FILES) -> None:
-    """A route and not a mount, so that the metrics and a path prefix treat it like every other route."""
-
+    @app.api_route(f"{path}/{{name}}", methods=["GET", "HEAD"], include_in_schema=False)
     async def asset(request: Request, name: str) -> Response:
         return await _file_response(request, files, name, _STRICT)
-
-    _add_route(app, f"{path}/{{name}}", asset)
-
-
-def _add_route(app: FastAPI, path: str, endpoint: Callable[..., Awaitable[Response]]) -> None:
-    app.add_api_route(path, endpoint, methods=["GET", "HEAD"], include_in_schema=False)
 
 
 async def _file_response(request: Request, files: StaticFiles, name: str, policy: str) -> Response:

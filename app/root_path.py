@@ -16,7 +16,7 @@ def _first_segment(path: str) -> str:
 
 
 class RootPathMiddleware:
-    """Gives each request the whole path that its caller sees, as ASGI wants it."""
+    """Makes each request's path include the prefix, as the ASGI specification requires."""
 
     def __init__(self, app: ASGIApp, prefix: str, routes: Iterable[str]) -> None:
         self._app, self._prefix = app, prefix
@@ -24,7 +24,7 @@ class RootPathMiddleware:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_relative_location(message: Message) -> None:
-            # Only the caller knows the proxy's scheme and host.
+            # Make redirects relative, since we do not know the proxy's scheme and host.
             if message.get("status") == 307:
                 headers = MutableHeaders(scope=message)
                 headers["location"] = urlsplit(headers["location"])._replace(scheme="", netloc="").geturl()
@@ -38,7 +38,7 @@ class RootPathMiddleware:
         await self._app(scope, receive, send_with_relative_location)
 
     def _was_stripped(self, path: str) -> bool:
-        """Under the prefix /v1, /v1/predict was stripped, and /v1/v1/predict was not."""
+        """Whether the proxy removed the prefix. With the prefix /v1, it did for /v1/predict, but not /v1/v1/predict."""
         rest = without_prefix(path, self._prefix)
         is_ours = _first_segment(path) in self._first_segments
         return rest == path or (is_ours and _first_segment(rest) not in self._first_segments)

@@ -1,4 +1,4 @@
-"""The routes."""
+"""The /v1 routes, and the health and metrics routes."""
 
 from typing import Annotated, Any
 
@@ -8,7 +8,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from alexserve.app.errors import error_responses
 from alexserve.app.limits.admission import CountedResponse
-from alexserve.app.limits.api_key import key_checks
+from alexserve.app.limits.api_key import require_key
 from alexserve.app.metrics import Metrics
 from alexserve.app.openapi import IMAGES_BODY, PREVIEW_REPLY
 from alexserve.app.schemas import (
@@ -30,28 +30,28 @@ from alexserve.errors import TooLarge
 
 
 def model_routes(service: Service) -> APIRouter:
-    """Every route that runs or describes a model. The API key guards them all."""
+    """The /v1 routes. All of them require the API key, if one is set."""
     engine, settings = service.engine, service.settings
     router = APIRouter(
-        prefix="/v1", tags=["models"], dependencies=key_checks(settings), responses=error_responses(Problem)
+        prefix="/v1", tags=["models"], dependencies=require_key(settings), responses=error_responses(Problem)
     )
 
     @router.post("/predict", response_model=PredictReply, openapi_extra=IMAGES_BODY)
     async def predict(request: Request, options: Annotated[PredictQuery, Query()]) -> Response:
-        """The likeliest labels of each image. A bad image among good ones gets `error` in place of them."""
+        """The likeliest labels of each image. If only some images are bad, each of those gets an `error` entry."""
         require_known_options(request, PredictQuery.model_fields)
         task = Predict(engine.model(options.model), options)
-        return service.json_reply(PredictReply(**_heading(task), results=await service.answer(request, task)))
+        return service.json_reply(PredictReply(**_reply_fields(task), results=await service.answer(request, task)))
 
     async def uncertainty(request: Request, options: Annotated[UncertaintyQuery, Query()]) -> Response:
-        """Monte-Carlo dropout: the mean and spread of the answers of many thinned networks."""
+        """Monte-Carlo dropout: the mean and spread of the probabilities over many dropout samples."""
         require_known_options(request, UncertaintyQuery.model_fields)
         if options.samples > settings.max_samples:
             raise TooLarge(f"samples is over the limit of {settings.max_samples}")
         task = Uncertainty(engine.model(options.model), options)
         results = await service.answer(request, task)
         return service.json_reply(
-            UncertaintyReply(**_heading(task), samples=options.samples, seed=task.seed, results=results)
+            UncertaintyReply(**_reply_fields(task), samples=options.samples, seed=task.seed, results=results)
         )
 
     if settings.uncertainty:
@@ -59,10 +59,10 @@ def model_routes(service: Service) -> APIRouter:
 
     @router.post("/explain", response_model=ExplainReply, openapi_extra=IMAGES_BODY)
     async def explain(request: Request, options: Annotated[ExplainQuery, Query()]) -> Response:
-        """A heat map of the part of each image that a label rests on."""
+        """A heat map of the parts of each image that support a label."""
         require_known_options(request, ExplainQuery.model_fields)
         task = Explain(engine.model(options.model), options)
-        return service.json_reply(ExplainReply(**_heading(task), results=await service.answer(request, task)))
+        return service.json_reply(ExplainReply(**_reply_fields(task), results=await service.answer(request, task)))
 
     @router.post("/preview", response_class=Response, responses={200: PREVIEW_REPLY}, openapi_extra=IMAGES_BODY)
     async def preview(request: Request) -> Response:
@@ -94,7 +94,7 @@ def model_routes(service: Service) -> APIRouter:
 
 
 def operator_routes(service: Service, metrics: Metrics) -> APIRouter:
-    """Open to probes and scrapers, so they say nothing about any model."""
+    """These need no API key, so they reveal nothing about any model."""
     router = APIRouter(tags=["operations"])
 
     @router.get("/healthz")
@@ -116,6 +116,6 @@ def operator_routes(service: Service, metrics: Metrics) -> APIRouter:
     return router
 
 
-def _heading(task: Task[object]) -> dict[str, Any]:
+def _reply_fields(task: Task[object]) -> dict[str, Any]:
     model = task.model
     return {"model": model.name, "device": model.device, "precision": model.precision, "crops": task.passes.crops}

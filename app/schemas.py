@@ -1,4 +1,4 @@
-"""The shapes of requests and replies."""
+"""Request and response schemas."""
 
 from collections.abc import Collection, Mapping
 from difflib import get_close_matches
@@ -31,7 +31,7 @@ OPTION_NAMES: Final = {name for query in ModelQuery.__subclasses__() for name in
 
 
 def require_known_options(request: Request, known: Collection[str] = ()) -> None:
-    """FastAPI ignores a mistyped name and takes the last of two values, and either would answer another question."""
+    """Refuses unknown and conflicting options. FastAPI would ignore a mistyped name, and use the last of two values."""
     given: dict[str, str] = {}
     for name, value in request.query_params.multi_items():
         if name not in known:
@@ -43,7 +43,7 @@ def require_known_options(request: Request, known: Collection[str] = ()) -> None
 
 
 class Base64Images(BaseModel):
-    """Give one of the two. A data URL is fine."""
+    """Give either `image` or `images`, as base64 or as data URLs."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -78,8 +78,8 @@ class ModelDescription(BaseModel):
     labels: tuple[str, ...]
     device: Device
     precision: Precision
-    calibrated: bool = Field(description="False where the probabilities are the network's own.")
-    uncertainty: bool = Field(description="Whether `/v1/uncertainty` works for it.")
+    calibrated: bool = Field(description="False if the probabilities are the network's raw softmax.")
+    uncertainty: bool = Field(description="Whether `/v1/uncertainty` is available for this model.")
 
 
 class ModelList(BaseModel):

@@ -1,4 +1,4 @@
-"""Putting the application together, and running it."""
+"""Builds the FastAPI application and runs it under uvicorn."""
 
 import gc
 import logging
@@ -38,8 +38,8 @@ log = logging.getLogger(__name__)
 
 _BACKLOG: Final = 2048
 _UNSENT_BYTES_IN_KERNEL: Final = 131_072
-# A worker needs the GIL for moments. Waiting for it behind a busy event loop would leave its core idle.
-_GIL_PATIENCE_SECONDS: Final = 5e-5
+# Inference threads need the GIL only briefly. Waiting for it behind a busy event loop would leave their cores idle.
+_GIL_SWITCH_SECONDS: Final = 5e-5
 
 
 def create_app(engine: Engine, settings: Settings, worker: int | None = None) -> FastAPI:
@@ -49,7 +49,7 @@ def create_app(engine: Engine, settings: Settings, worker: int | None = None) ->
         title="alexserve",
         summary="Image classification with AlexNet",
         version=version("alexserve"),
-        docs_url=None,  # add_demo serves /docs
+        docs_url=None,  # add_pages serves /docs
         redoc_url=None,
     )
     for routes in (model_routes, open_inference_routes, hugging_face_routes, torchserve_routes):
@@ -57,7 +57,7 @@ def create_app(engine: Engine, settings: Settings, worker: int | None = None) ->
     app.include_router(operator_routes(service, metrics))
     add_pages(app)
     handle_errors(app)
-    # A route's own path lacks the prefixes of the routers around it.
+    # `route.path` lacks the prefixes of enclosing routers, so collect the full patterns here.
     patterns = {id(each.original_route): each.path or "" for each in iter_route_contexts(app.routes)}
     app.add_middleware(AccessLogMiddleware, metrics=metrics, patterns=patterns, access_log=settings.access_log)
     app.add_middleware(with_cors, settings.cors_origin)
@@ -106,22 +106,22 @@ def _serve(
         server = DrainingServer(config, connections, listener)
         if not worker:
             announce_engine(engine)
-        sys.setswitchinterval(_GIL_PATIENCE_SECONDS)
-        gc.freeze()  # or each full collection walks every module, and stops all threads meanwhile
+        sys.setswitchinterval(_GIL_SWITCH_SECONDS)
+        gc.freeze()  # otherwise every full collection walks all modules, and pauses every thread
         stop_on_signal(server.stop, is_worker=worker is not None)
         ready()
         server.run_until_stopped()
 
 
 def listen(host: str, port: int) -> socket.socket:
-    """Before the models load, so that a port in use is reported at once."""
+    """Call this before loading the models, so that a port in use is reported at once."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
     except OSError as error:
         raise AlexserveError(f"cannot listen on {host}, port {port}: {error.strerror}") from error
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    # Or the kernel takes megabytes of a reply, and a slow reader looks like one that has stopped.
+    # Otherwise the kernel buffers megabytes of a reply, and a slow reader looks the same as a stalled one.
     with suppress(AttributeError, OSError):  # not every system has it
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES_IN_KERNEL)
     return listener
@@ -130,13 +130,7 @@ def listen(host: str, port: int) -> socket.socket:
 def announce_engine(engine: Engine) -> None:
     log.info("Running on %s (%s). Worker threads: %d", engine.device, engine.device_reason, engine.threads)
     for model in engine.models.values():
-        log.info(
-            "Model %s: %d classes, %s, from %s",
-            model.name,
-            len(model.labels),
-            model.precision,
-            model.folder,
-        )
+        log.info("Model %s: %d classes, %s, from %s", model.name, len(model.labels), model.precision, model.folder)
 
 
 def announce_address(host: str, port: int, settings: Settings) -> None:

@@ -1,4 +1,4 @@
-"""From an HTTP request to the engine's answers, under the operator's limits."""
+"""Runs HTTP requests through the engine, within the configured limits."""
 
 import asyncio
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ from alexserve.images.decoding import Preview
 
 T = TypeVar("T")
 
-# What a request costs beyond its upload. Without these, tiny images could fill memory, or queue without end.
+# Memory charged to a request on top of its upload. Without these, tiny images could queue without limit.
 _BYTES_PER_IMAGE: Final = 64_000
 _BYTES_PER_PREDICTION: Final = 600
 _BYTES_PER_PROBABILITY: Final = 60
@@ -35,7 +35,7 @@ class Service:
         self.uploads = UploadReader(settings.max_images)
 
     async def answer(self, request: Request, task: Task[Answer]) -> list[Answer | Failure]:
-        """An entry for each image. If every one is bad, the first one's error is raised instead."""
+        """Returns a result or a failure for each image. If every image is bad, raises the first one's error."""
         with self.admission.reserve() as reservation:
             images = await self.uploads.read(request, reservation)
             outcomes = await self._outcomes(request, reservation, task, images)
@@ -53,7 +53,7 @@ class Service:
     async def probabilities(
         self, request: Request, reservation: Reservation, task: Probabilities, images: Sequence[NamedImage]
     ) -> list[Floats]:
-        """A row for each image. For protocols with no way to mark one image as bad, so any error is raised."""
+        """Returns a row for each image. Any bad image raises, since these protocols have no per-image errors."""
         reservation.hold(len(images) * len(task.model.labels) * _BYTES_PER_PROBABILITY)
         rows = []
         for position, outcome in enumerate(await self._outcomes(request, reservation, task, images)):
@@ -68,7 +68,7 @@ class Service:
         return CountedResponse(self.admission, to_json(content))
 
     def require_ready(self) -> None:
-        """It may run a model, so keep it off the event loop."""
+        """May run a model, so do not call it on the event loop."""
         if not self.engine.is_working():
             raise NotReady("a model keeps failing, or inference is stuck: the server's log has the cause")
 

@@ -1,4 +1,4 @@
-"""Everything that an operator can set. Each field is an option of `alexserve serve`, and a variable."""
+"""Server settings. Each field is also a command-line option and an environment variable."""
 
 import re
 from collections.abc import Mapping
@@ -27,24 +27,24 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     host: str = Field("127.0.0.1", min_length=1, title="ADDRESS", description="0.0.0.0 opens it to other machines.")
-    port: int = Field(8000, ge=0, le=65535, title="N", description="0 takes a free one.")
-    root_path: str = Field("", title="PATH", description="The prefix under which a proxy serves it, such as /vision.")
-    device: DeviceChoice = Field("auto", description="auto is CUDA where it really runs, else the CPU.")
-    precision: PrecisionChoice = Field("auto", description="auto is int8 on a CPU and fp16 on a GPU, where checked.")
-    threads: int | None = Field(None, ge=1, title="N", description="In a process. By default, one for each CPU.")
+    port: int = Field(8000, ge=0, le=65535, title="N", description="0 picks a free port.")
+    root_path: str = Field("", title="PATH", description="The path prefix behind a proxy, such as /vision.")
+    device: DeviceChoice = Field("auto", description="auto uses CUDA if it works, else the CPU.")
+    precision: PrecisionChoice = Field("auto", description="auto uses int8 (CPU) or fp16 (GPU) if checked at export.")
+    threads: int | None = Field(None, ge=1, title="N", description="Threads per worker. By default, one per CPU.")
     uncertainty: bool = Field(True, description="Offer /v1/uncertainty.")
     api_key: SecretStr | None = Field(None, title="KEY", description="Require this Bearer token.")
-    cors_origin: tuple[Origin, ...] = Field((), title="ORIGIN", description="Let pages from here call it. Repeatable.")
+    cors_origin: tuple[Origin, ...] = Field((), title="ORIGIN", description="Allow this web origin. Repeatable.")
     max_request_mb: float = Field(100, gt=0, title="MB", description="The largest request body.")
     max_images: int = Field(256, ge=1, title="N", description="The most images in a request.")
     max_megapixels: float = Field(
-        MAX_MEGAPIXELS, gt=0, title="MP", description="The largest image, and the most being decoded at once."
+        MAX_MEGAPIXELS, gt=0, title="MP", description="The largest image, and the total being decoded at once."
     )
     max_samples: int = Field(1024, ge=2, title="N", description="The most dropout samples in a request.")
-    max_queued_mb: float = Field(300, gt=0, title="MB", description="Uploads and replies held. Beyond it: 503.")
+    max_queued_mb: float = Field(300, gt=0, title="MB", description="Memory for uploads and replies. 503 when full.")
     upload_timeout: float = Field(30, gt=0, title="SECONDS", description="How long an upload or a reply may stall.")
-    max_connections: int = Field(2048, ge=1, title="N", description="Beyond it, the longest silent one is closed.")
-    drain_timeout: float = Field(25, ge=0, le=86_400, title="SECONDS", description="How long to wait after SIGTERM.")
+    max_connections: int = Field(2048, ge=1, title="N", description="At the limit, the idlest connection is closed.")
+    drain_timeout: float = Field(25, ge=0, le=86_400, title="SECONDS", description="The grace period after SIGTERM.")
     access_log: bool = Field(True, description="Log a line for each request.")
 
     @field_validator("root_path")
@@ -60,7 +60,7 @@ class Settings(BaseModel):
     def _key_can_be_sent(cls, secret: SecretStr | None) -> SecretStr | None:
         if secret is None:
             return None
-        key = secret.get_secret_value().strip()  # a key from a file ends with a newline, and HTTP drops outer spaces
+        key = secret.get_secret_value().strip()  # a key from a file ends in a newline, and HTTP trims spaces
         if not key:
             raise ValueError("the key is empty: give one, or unset ALEXSERVE_API_KEY and --api-key to serve without")
         if not key.isprintable():
@@ -84,30 +84,30 @@ class Settings(BaseModel):
 
 
 class ServerSettings(Settings):
-    """The options of `alexserve serve`. The limits are each worker's."""
+    """The options of `alexserve serve`. The limits apply to each worker separately."""
 
-    workers: int = Field(1, ge=1, title="N", description="Processes, which share the CPUs. A GPU may need several.")
+    workers: int = Field(1, ge=1, title="N", description="Server processes. Keeping a GPU busy may take several.")
 
 
 class ClusterSettings(Settings):
-    """The options of `alexserve cluster`. The limits are each replica's."""
+    """The options of `alexserve cluster`. The limits apply to each replica separately."""
 
-    threads: int = Field(1, ge=1, title="N", description="The CPUs that Ray reserves for a replica, and its workers.")
+    threads: int = Field(1, ge=1, title="N", description="Threads per replica. Ray reserves a CPU for each.")
     ray_address: str | None = Field(
         None, min_length=1, title="ADDRESS", description="A running Ray cluster, or auto. By default, start one here."
     )
-    replicas: int = Field(1, ge=1, title="N", description="How many copies to run; with --max-replicas, the fewest.")
+    replicas: int = Field(1, ge=1, title="N", description="How many replicas; with --max-replicas, the minimum.")
     max_replicas: int | None = Field(None, ge=1, title="N", description="Scale up to this many under load.")
-    target_requests: int = Field(16, ge=1, title="N", description="Scaling aims for this many at once in a replica.")
+    target_requests: int = Field(16, ge=1, title="N", description="Autoscaling target: open requests per replica.")
     gpu_share: float = Field(0, ge=0, le=1, title="FRACTION", description="How much of a GPU each replica gets.")
 
     @property
-    def most_replicas(self) -> int:
+    def replica_limit(self) -> int:
         return self.max_replicas or self.replicas
 
     @model_validator(mode="after")
-    def _replicas_make_sense(self) -> Self:
-        if self.most_replicas < self.replicas:
+    def _check_replicas(self) -> Self:
+        if self.replica_limit < self.replicas:
             raise ValueError("--max-replicas must not be less than --replicas")
         if self.device == "cuda" and not self.gpu_share:
             raise ValueError("--device cuda needs --gpu-share, such as 1 or 0.25")

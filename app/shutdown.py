@@ -1,4 +1,4 @@
-"""Stopping: one signal lets accepted requests finish, up to a deadline. A second one ends the process at once."""
+"""Graceful shutdown. The first signal lets accepted requests finish, up to a deadline. A second one exits at once."""
 
 import asyncio
 import logging
@@ -34,7 +34,7 @@ def _exit_at_once(number: int, _frame: object) -> NoReturn:
 
 
 def stop_on_signal(stop: Callable[[int], None] = _exit, *, is_worker: bool = False) -> None:
-    """A worker may hear of one signal twice, directly and from its parent, so only the parent heeds a second."""
+    """Workers ignore a second signal, because they may get the first one twice: directly and through the parent."""
 
     def first(number: int, _frame: object) -> None:
         for each in HANDLED_SIGNALS:
@@ -63,7 +63,7 @@ class DrainingServer(uvicorn.Server):
         self._signal, self.should_exit = number, True
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        deadline = threading.Timer(self._seconds + 1, os._exit, [0])  # whatever the engine's threads are doing
+        deadline = threading.Timer(self._seconds + 1, os._exit, [0])  # exit even if the engine's threads are stuck
         deadline.daemon = True
         deadline.start()
         await self._stop_listening(sockets or [])
@@ -79,7 +79,7 @@ class DrainingServer(uvicorn.Server):
             os._exit(0)
 
     async def _stop_listening(self, sockets: list[socket.socket]) -> None:
-        """Closing would reset the callers that the kernel has accepted and we have not, so take those first."""
+        """Closing the listener would reset the connections in its backlog, so accept those first."""
         for server in self.servers:
             server.close()
         for each in sockets:

@@ -13,16 +13,16 @@ from alexserve.app.settings import ServerSettings
 from alexserve.errors import AlexserveError
 
 Serve = Callable[[socket.socket, int, Callable[[], None]], None]
-"""Given the socket and its number, it serves until SIGTERM. It calls its last argument once it is ready."""
+"""Takes the listening socket, the worker's number and a callback to call once it is ready. Serves until SIGTERM."""
 
 
 def run_workers(serve: Serve, listener: socket.socket, settings: ServerSettings, all_ready: Callable[[], None]) -> None:
-    """If one ends, all do: whatever restarts the server then starts from a known state."""
+    """If one worker exits, all are stopped, so that a supervisor restarts the server from a known state."""
     context = multiprocessing.get_context("spawn")  # neither threads nor CUDA survive a fork
     workers, pipes = [], []
     try:
         with listener:  # while any process has it open, the kernel goes on accepting callers
-            for number in range(settings.workers):  # in turn, so that loading peaks once, and a failure is told once
+            for number in range(settings.workers):  # one by one, to limit peak memory and report a failure once
                 ours, theirs = context.Pipe()
                 pipes.append(ours)
                 with theirs:
@@ -59,7 +59,7 @@ def _work(serve: Serve, listener: socket.socket, number: int, pipe: "Connection[
 
 
 def _stop_when_closed(pipe: "Connection[AlexserveError | None, None]") -> None:
-    """The parent closes the pipe, or dies. It sends no signal, as on Windows that would kill the worker outright."""
+    """Stops this worker when the parent closes the pipe or dies. On Windows, a signal would kill it outright."""
     with suppress(EOFError, OSError):
         pipe.recv()
     signal.raise_signal(signal.SIGTERM)

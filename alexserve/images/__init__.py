@@ -1,1 +1,1 @@
-"""An image file -> upright sRGB pixels -> crops."""
+"""Decodes image files to upright sRGB pixels, and crops them."""

@@ -1,4 +1,4 @@
-"""Wide-gamut and HDR colour that a file names by the numbers of ITU-T H.273, in place of a profile -> sRGB."""
+"""Converts wide-gamut and HDR colour to sRGB, for files that give CICP codes (ITU-T H.273) and no ICC profile."""
 
 from collections.abc import Callable
 from functools import cache
@@ -24,7 +24,7 @@ _PRIMARIES: Final = {  # the chromaticities of red, green, blue and white
 }
 _BRADFORD: Final = np.array([[0.8951, 0.2664, -0.1614], [-0.7502, 1.7135, 0.0367], [0.0389, -0.0685, 1.0296]])
 _WHITE_NITS: Final = 203  # HDR's reference white, by ITU-R BT.2408
-_NEARLY_WHITE: Final = 1.1  # rounding and compression take white this far
+_NEARLY_WHITE: Final = 1.1  # rounding and compression can push white this high
 _HLG_PEAK_NITS: Final = 1000
 _BLOCK_PIXELS: Final = 1 << 16
 _STEPS: Final = 1 << 14
@@ -41,12 +41,12 @@ def _pq(signal: _Floats) -> _Floats:
 
 
 def _hlg(signal: _Floats) -> _Floats:
-    """The light of the scene, which a display then brightens by its luminance."""
+    """Returns scene light. `CicpTransform` then applies the display's gamma, which depends on luminance."""
     return np.where(signal <= 0.5, signal**2 / 3, (np.exp((signal - 0.55991073) / 0.17883277) + 0.28466892) / 12)
 
 
 _TO_LINEAR: Final[dict[int, Callable[[_Floats], _Floats]]] = {
-    **dict.fromkeys((1, 6, 13, 14, 15), _srgb),  # browsers show video's curves as sRGB's
+    **dict.fromkeys((1, 6, 13, 14, 15), _srgb),  # browsers treat the video transfer curves as sRGB
     4: lambda signal: signal**2.2,
     5: lambda signal: signal**2.8,
     8: lambda signal: signal,
@@ -57,7 +57,7 @@ _TO_LINEAR: Final[dict[int, Callable[[_Floats], _Floats]]] = {
 
 
 class Cicp(NamedTuple):
-    """Other primaries and curves than those listed here are unspecified or near to sRGB's, and are taken as such."""
+    """Codes that are not in the tables above are unspecified or close to sRGB, and are treated as sRGB."""
 
     primaries: int
     transfer: int
@@ -67,12 +67,12 @@ class Cicp(NamedTuple):
         return self.primaries in _PRIMARIES and self.transfer in _TO_LINEAR
 
     def is_srgb(self) -> bool:
-        has_its_primaries = self.primaries == _BT709 or self.primaries not in _PRIMARIES
-        return has_its_primaries and _TO_LINEAR.get(self.transfer, _srgb) is _srgb and self.full_range
+        has_srgb_primaries = self.primaries == _BT709 or self.primaries not in _PRIMARIES
+        return has_srgb_primaries and _TO_LINEAR.get(self.transfer, _srgb) is _srgb and self.full_range
 
 
 class CicpTransform:
-    """HDR's highlights are rolled off, and only as far as the image needs: `sample` shows how bright it gets."""
+    """Converts to sRGB. HDR highlights are tone-mapped only as much as needed for the peak brightness of `sample`."""
 
     def __init__(self, cicp: Cicp, sample: Image.Image) -> None:
         levels = np.arange(256)
@@ -89,14 +89,14 @@ class CicpTransform:
         pixels = np.array(image.convert("RGB"))
         for block in np.array_split(pixels.reshape(-1, 3), pixels.size // (3 * _BLOCK_PIXELS) + 1):
             light = self._light(block)
-            if self._peak > _NEARLY_WHITE:  # Reinhard's curve, which takes the peak to white
+            if self._peak > _NEARLY_WHITE:  # extended Reinhard, which maps the peak to white
                 brightest = light.max(0)
                 light *= (1 + brightest / self._peak**2) / (1 + brightest)
             block[:] = _srgb_levels().take((light.clip(0, 1) * _STEPS + 0.5).astype(np.intp)).T
         return Image.fromarray(pixels)
 
     def _light(self, pixels: NDArray[np.uint8]) -> _Floats:
-        """[pixels, 3] -> [3, pixels] of linear sRGB. Not by matrix products, for which BLAS would start threads."""
+        """[pixels, 3] -> [3, pixels] of linear sRGB. Uses einsum because matmul would start BLAS threads."""
         light: _Floats = self._to_linear.take(pixels.T)
         if self._is_hlg:
             light *= np.einsum("c,cp->p", self._luminance, light) ** 0.2 * (_HLG_PEAK_NITS / _WHITE_NITS)
@@ -106,13 +106,13 @@ class CicpTransform:
 
 @cache
 def _srgb_levels() -> NDArray[np.uint8]:
-    """The nearest level for each step of linear light."""
+    """A lookup table from quantised linear light to the nearest 8-bit sRGB level."""
     return np.searchsorted(_srgb(np.arange(0.5, 255) / 255), np.arange(_STEPS + 1) / _STEPS).astype(np.uint8)
 
 
 @cache
 def _matrices(primaries: int) -> tuple[_Floats, _Floats]:
-    """From linear light in these primaries: to sRGB's with white kept white, and to luminance."""
+    """The matrix from linear RGB in these primaries to linear sRGB (white-adapted), and the luminance weights."""
     source, target = _to_xyz(primaries), _to_xyz(_BT709)
     gains = (_BRADFORD @ target.sum(1)) / (_BRADFORD @ source.sum(1))
     to_srgb = np.linalg.solve(_BRADFORD @ target, gains[:, None] * _BRADFORD @ source)

@@ -1,4 +1,4 @@
-"""Any of Pillow's pixel formats -> the 8-bit, opaque, sRGB colours that a viewer shows."""
+"""Converts any Pillow pixel format to the opaque 8-bit sRGB that an image viewer would show."""
 
 from functools import lru_cache
 from io import BytesIO
@@ -11,7 +11,7 @@ from PIL.TiffImagePlugin import BITSPERSAMPLE, PHOTOMETRIC_INTERPRETATION, SAMPL
 
 from alexserve.errors import TooLarge, UnreadableImage
 from alexserve.images.cicp import Cicp, CicpTransform
-from alexserve.images.formats.reader import LARGEST_METADATA
+from alexserve.images.formats.reader import MAX_METADATA
 
 _NO_AGREED_WHITE: Final = "have no agreed white, so viewers show it differently: save it with 8 or 16 unsigned bits"
 SIGNED_LEVELS: Final = f"its colour or grey levels are signed, and {_NO_AGREED_WHITE}"
@@ -19,12 +19,12 @@ SIGNED_LEVELS: Final = f"its colour or grey levels are signed, and {_NO_AGREED_W
 _SRGB: Final = ImageCms.createProfile("sRGB")
 _DEEP_GREY_MODES: Final = {"I", "I;16", "I;16L", "I;16B", "I;16N", "F"}
 _GREY_MODES: Final = {"1", "L", "LA", *_DEEP_GREY_MODES}
-_LARGEST_CACHED_PROFILE: Final = 1 << 20
+_MAX_CACHED_PROFILE: Final = 1 << 20
 _OVERSHOOT: Final = 0.1  # resampling and sharpening leave floats a little beyond black and white
 
 
 class ColourConverter:
-    """One image's conversion, to apply to each part of it."""
+    """The colour conversion for one image. It can be applied to one band of the image at a time."""
 
     def __init__(self, image: Image.Image) -> None:
         if isinstance(image, TiffImageFile) and 2 in image.tag_v2.get(SAMPLEFORMAT, ()):
@@ -33,8 +33,8 @@ class ColourConverter:
         self._mode = "L" if image.mode in _GREY_MODES else "CMYK" if image.mode == "CMYK" else "RGB"
         self._transform = _to_srgb(image, self._mode)
 
-    def as_shown(self, part: Image.Image) -> Image.Image:
-        """sRGB, with white behind any transparency. Plain grey stays in mode L, and RGBX as it is, to save time."""
+    def convert(self, part: Image.Image) -> Image.Image:
+        """Returns sRGB, with white behind any transparency. Plain grey stays L and RGBX stays RGBX, to save time."""
         if part.mode == "RGBX" and not self._transform:
             return part
         opacity = None
@@ -53,10 +53,10 @@ class ColourConverter:
 
 def _to_srgb(image: Image.Image, mode: str) -> ImageCms.ImageCmsTransform | CicpTransform | None:
     profile, cicp = image.info.get("icc_profile"), image.info.get("cicp")
-    if isinstance(profile, bytes) and profile[36:40] == b"acsp":  # the signature of every profile
-        if len(profile) > LARGEST_METADATA:
-            raise TooLarge(f"the image's colour profile is over the limit of {LARGEST_METADATA / 1e6:.1f} MB")
-        build = _transform if len(profile) <= _LARGEST_CACHED_PROFILE else _transform.__wrapped__
+    if isinstance(profile, bytes) and profile[36:40] == b"acsp":  # the ICC file signature
+        if len(profile) > MAX_METADATA:
+            raise TooLarge(f"the image's colour profile is over the limit of {MAX_METADATA / 1e6:.1f} MB")
+        build = _transform if len(profile) <= _MAX_CACHED_PROFILE else _transform.__wrapped__
         return build(profile, mode)
     if not cicp and (nclx := image.info.get("nclx_profile")):  # from pillow-heif
         cicp = Cicp(nclx["color_primaries"], nclx["transfer_characteristics"])
@@ -65,12 +65,12 @@ def _to_srgb(image: Image.Image, mode: str) -> ImageCms.ImageCmsTransform | Cicp
     sample = image.resize((64, 64), Image.Resampling.NEAREST)
     if sample.mode in _DEEP_GREY_MODES:
         sample = _grey_to_8_bits(sample, *_black_and_white(image))
-    sample.info.pop("transparency", None)  # or converting a palette would warn
+    sample.info.pop("transparency", None)  # avoids a warning from Pillow when it converts a palette
     return CicpTransform(cicp, sample)
 
 
 def _black_and_white(image: Image.Image) -> tuple[int, int]:
-    """Their levels in a grey image of over 8 bits, which Pillow leaves as stored."""
+    """The black and white levels of a grey image of over 8 bits. Pillow does not rescale such images."""
     tags = image.tag_v2 if isinstance(image, TiffImageFile) else {}
     highest = 1 if image.mode == "F" else 4095 if tags.get(BITSPERSAMPLE) == (12,) else 65535
     white_is_zero = tags.get(PHOTOMETRIC_INTERPRETATION) == 0
@@ -97,19 +97,19 @@ def to_8_bits(levels: NDArray[Any], black: int, white: int) -> NDArray[np.uint8]
 
 @lru_cache(maxsize=16)
 def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    """None for one of the many spellings of sRGB, and for a damaged profile, which viewers also pass over."""
-    # A D2B tag is a pipeline of any length, which can take minutes to evaluate. Browsers use the other tags, too.
+    """Returns None if the profile is equivalent to sRGB, or is damaged (viewers ignore those too)."""
+    # Disable D2B tags: they are pipelines of any length, and can take minutes to evaluate. Browsers ignore them too.
     table_end = 132 + 12 * min(int.from_bytes(profile[128:132]), 100)
     profile = profile[:table_end].replace(b"D2B", b"d2b") + profile[table_end:]
     try:
-        # Workers share the transform, which LittleCMS allows only without its one-pixel cache.
+        # Threads share the transform, which is only safe with LittleCMS's one-pixel cache turned off.
         transform = ImageCms.buildTransform(BytesIO(profile), _SRGB, mode, "RGB", flags=ImageCms.Flags.NOCACHE)
     except ImageCms.PyCMSError:
         return None
-    return None if mode == "RGB" and _changes_nothing(transform) else transform
+    return None if mode == "RGB" and _is_identity(transform) else transform
 
 
-def _changes_nothing(transform: ImageCms.ImageCmsTransform) -> bool:
+def _is_identity(transform: ImageCms.ImageCmsTransform) -> bool:
     colours = np.mgrid[0:256:17, 0:256:17, 0:256:17].reshape(3, 1, -1).T
     converted = np.asarray(transform.apply(Image.fromarray(colours.astype(np.uint8))))
     return bool(np.abs(converted - colours).max() <= 1)

@@ -1,4 +1,4 @@
-"""File -> the central 256 x 256 of the image that a viewer shows. Training, export and serving all use this."""
+"""Decodes a file to the central 256 x 256 of the image. Training, export and serving all use this decoder."""
 
 import os
 import struct
@@ -13,11 +13,11 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from alexserve.errors import AlexserveError, TooLarge, UnreadableImage, one_line
-from alexserve.images.formats.detection import HEAD_SIZE, READERS, format_of, why_unopened
+from alexserve.images.formats.detection import HEAD_SIZE, READERS, format_of, why_unreadable
 from alexserve.images.formats.reader import ImageFile, Reader, TooManyParts, require_bytes
 from alexserve.images.formats.tiff_tags import exif_orientation
-from alexserve.images.isolation import in_own_process
-from alexserve.images.pixel_budget import BYTES_PER_PIXEL, PixelBudget, most_bytes
+from alexserve.images.isolation import run_in_subprocess
+from alexserve.images.pixel_budget import BYTES_PER_PIXEL, PixelBudget, max_decode_bytes
 from alexserve.images.preprocessing import IMAGE_SIZE, Box, Pixels
 from alexserve.images.resizing import resize
 from alexserve.options import MAX_MEGAPIXELS
@@ -27,14 +27,14 @@ ImageSource = str | os.PathLike[str] | bytes | Image.Image
 _MAX_SIDE: Final = 1_000_000  # Pillow spends memory on each row, however narrow
 _MAX_STREAM: Final = 256_000_000
 _PREVIEW_SIDE: Final = 1024
-# Codecs copy and free their buffers with the GIL held. Beyond this, that would stall other threads noticeably.
+# Codecs copy and free their buffers with the GIL held. Above this size, that would noticeably stall other threads.
 _MAX_BYTES_IN_THIS_PROCESS: Final = 256 << 20
-_BYTES_OF_A_PROCESS: Final = 50e6
+_SUBPROCESS_BYTES: Final = 50e6
 _MIN_SECONDS: Final = 0.0005
-_PARTS_TO_ESTIMATE_BY: Final = 200
+_MAX_PARTS_IN_ESTIMATE: Final = 200
 _SECONDS_IF_UNKNOWN: Final = 1.0
 
-_View = TypeVar("_View")
+_Output = TypeVar("_Output")
 
 
 class _Orientation(NamedTuple):
@@ -58,13 +58,14 @@ _ORIENTATIONS: Final = {
 class Decoded(NamedTuple):
     pixels: Pixels
     square: Box
-    """Where it is in the whole upright image, in that image's pixels."""
+    """The position of `pixels` in the whole upright image, in that image's coordinates."""
 
 
 class Preview(NamedTuple):
+    """`width` and `height` are those of the full-size upright image."""
+
     jpeg: bytes
     width: int
-    """Of the whole upright image, as is `height`."""
     height: int
 
 
@@ -72,7 +73,7 @@ class _Frame(NamedTuple):
     image: Image.Image
     orientation: _Orientation
     size: tuple[int, int]
-    """As stored. A JPEG's `image` may be `reduction` times smaller, rounded up."""
+    """The size as stored in the file. For a JPEG, `image` may be `reduction` times smaller, rounded up."""
     reduction: int = 1
 
     @property
@@ -81,7 +82,7 @@ class _Frame(NamedTuple):
 
 
 class Decoder:
-    """Threads may share one. Together they hold at most `max_megapixels` of large images."""
+    """Thread-safe. The large images being decoded at any moment total at most `max_megapixels`."""
 
     def __init__(self, max_megapixels: float = MAX_MEGAPIXELS) -> None:
         self._max_pixels = round(max_megapixels * 1e6)
@@ -89,45 +90,45 @@ class Decoder:
 
     def decode(self, source: ImageSource, side: int = IMAGE_SIZE) -> Decoded:
         """The central square, scaled to `side`. Raises `UnreadableImage` or `TooLarge`."""
-        return self._view(source, partial(_central_square, side))
+        return self._render(source, partial(_central_square, side))
 
     def preview(self, source: ImageSource) -> Preview:
-        """The whole upright sRGB frame on white, at most 1,024 pixels on its long side."""
-        return self._view(source, _preview)
+        """A JPEG of the whole upright sRGB image on white, at most 1,024 pixels on its long side."""
+        return self._render(source, _preview)
 
     def estimated_seconds(self, source: ImageSource) -> float:
         """Roughly how long one core takes to decode it. This is quick for any input, and never raises."""
         try:
             if isinstance(source, Image.Image):
                 return _MIN_SECONDS + source.width * source.height * 1e-8
-            if not isinstance(source, bytes) and not Path(source).is_file():  # opening a pipe would wait
+            if not isinstance(source, bytes) and not Path(source).is_file():  # opening a pipe would block
                 return _MIN_SECONDS
             with _opened(source) as stream:
-                file = ImageFile(stream, _PARTS_TO_ESTIMATE_BY)
+                file = ImageFile(stream, _MAX_PARTS_IN_ESTIMATE)
                 reader = READERS[_format(file)](file)
                 _require_within_limits(reader.size, self._max_pixels)
                 return _MIN_SECONDS + reader.seconds()
         except TooManyParts:
             return _SECONDS_IF_UNKNOWN
-        except Exception:  # it will be refused as quickly
+        except Exception:  # decoding will fail just as quickly
             return _MIN_SECONDS
 
-    def _view(self, source: ImageSource, view: Callable[[_Frame], _View]) -> _View:
+    def _render(self, source: ImageSource, render: Callable[[_Frame], _Output]) -> _Output:
         if isinstance(source, Image.Image):
-            with _clear_errors("image"):
+            with _translate_errors("image"):
                 _require_within_limits(source.size, self._max_pixels)
-                source.load()  # first, because loading turns a TIFF upright and finds a PNG's trailing EXIF
-                return view(_Frame(source, _orientation_of(source), source.size))
+                source.load()  # first, because loading rotates a TIFF upright and finds EXIF at the end of a PNG
+                return render(_Frame(source, _orientation_of(source), source.size))
         with _inspected(source, self._max_pixels) as reader:
             if (memory := reader.peak_bytes()) <= _MAX_BYTES_IN_THIS_PROCESS:
                 with self._budget.holding(round(memory / BYTES_PER_PIXEL)):
-                    return _load_and_view(reader, view)
-            # The other process may know no such path, as with /dev/stdin.
+                    return _load_and_render(reader, render)
+            # Send a pipe's content, not its path: /dev/stdin means something else in the subprocess.
             stream = reader.file.stream
             portable = stream.getvalue() if isinstance(stream, BytesIO) else Path(os.fsdecode(source)).resolve()
-            memory += _BYTES_OF_A_PROCESS + (len(portable) if isinstance(portable, bytes) else 0)
+            memory += _SUBPROCESS_BYTES + (len(portable) if isinstance(portable, bytes) else 0)
             with self._budget.holding(round(memory / BYTES_PER_PIXEL)):
-                return in_own_process(partial(_view_large_file, portable, view, self._max_pixels))
+                return run_in_subprocess(partial(_render_large_file, portable, render, self._max_pixels))
 
 
 def _require_within_limits(size: tuple[int, int], max_pixels: int) -> None:
@@ -141,11 +142,11 @@ def _require_within_limits(size: tuple[int, int], max_pixels: int) -> None:
         )
 
 
-def _view_large_file(source: bytes | Path, view: Callable[[_Frame], _View], max_pixels: int) -> _View:
-    """Runs in a process of its own, so it may set Pillow's limit aside for ours."""
+def _render_large_file(source: bytes | Path, render: Callable[[_Frame], _Output], max_pixels: int) -> _Output:
+    """Runs in a subprocess, so it can turn off Pillow's process-wide pixel limit and rely on ours."""
     Image.MAX_IMAGE_PIXELS = None
     with _inspected(source, max_pixels) as reader:
-        return _load_and_view(reader, view)
+        return _load_and_render(reader, render)
 
 
 def _opened(source: str | os.PathLike[str] | bytes) -> BinaryIO:
@@ -163,23 +164,23 @@ def _opened(source: str | os.PathLike[str] | bytes) -> BinaryIO:
 def _format(file: ImageFile) -> str:
     if name := format_of(head := file.at(0, HEAD_SIZE)):
         return name
-    raise UnreadableImage(why_unopened(head))
+    raise UnreadableImage(why_unreadable(head))
 
 
 @contextmanager
 def _inspected(source: str | os.PathLike[str] | bytes, max_pixels: int) -> Iterator[Reader]:
-    with _clear_errors("file"), _opened(source) as stream:
+    with _translate_errors("file"), _opened(source) as stream:
         name = _format(file := ImageFile(stream))
-        with _clear_errors(f"{name} file"):
+        with _translate_errors(f"{name} file"):
             reader = READERS[name](file)
             _require_within_limits(reader.size, max_pixels)
             reader.inspect()
-            require_bytes("decoding the image", round(reader.peak_bytes()), most_bytes(max_pixels))
+            require_bytes("decoding the image", round(reader.peak_bytes()), max_decode_bytes(max_pixels))
             yield reader
 
 
 @contextmanager
-def _clear_errors(subject: str) -> Iterator[None]:
+def _translate_errors(subject: str) -> Iterator[None]:
     try:
         yield
     except AlexserveError:
@@ -191,17 +192,17 @@ def _clear_errors(subject: str) -> Iterator[None]:
     except Exception as error:  # Pillow's plugins report damage with a dozen exception types
         if isinstance(error, OSError) and error.filename:
             raise UnreadableImage(f"cannot open the file: {error.strerror}") from error
-        if "security limit" in str(error).lower():  # libheif's
+        if "security limit" in str(error).lower():  # libheif's wording
             raise TooLarge(f"the {subject} is over a limit of its codec ({one_line(error)})") from error
         cause = "" if isinstance(error, LookupError | struct.error) else f" ({one_line(error)})"
         raise UnreadableImage(f"the {subject} is damaged or cut short{cause}") from error
 
 
-def _load_and_view(reader: Reader, view: Callable[[_Frame], _View]) -> _View:
+def _load_and_render(reader: Reader, render: Callable[[_Frame], _Output]) -> _Output:
     image = reader.load()
     try:
         size = image.size if reader.reduction == 1 else reader.size
-        return view(_Frame(image, _ORIENTATIONS.get(reader.orientation, _Orientation()), size, reader.reduction))
+        return render(_Frame(image, _ORIENTATIONS.get(reader.orientation, _Orientation()), size, reader.reduction))
     finally:
         image.close()  # frees the pixels even if a traceback keeps the image
 
@@ -233,7 +234,7 @@ def _central_box(size: tuple[int, int], side: int, orientation: _Orientation) ->
 
 def _orientation_of(image: Image.Image) -> _Orientation:
     try:
-        if image.info.keys() & {"xmp", "XML:com.adobe.xmp"}:  # Pillow would fall back on it, which browsers do not
+        if image.info.keys() & {"xmp", "XML:com.adobe.xmp"}:  # Pillow would fall back on XMP, but browsers do not
             return _ORIENTATIONS[exif_orientation(image.info["exif"])]
         return _ORIENTATIONS[image.getexif()[ExifTags.Base.Orientation]]
     except Exception:  # viewers show a photo as stored when its EXIF is missing or damaged

@@ -1,4 +1,4 @@
-"""Calling a function in a process of its own, which has its own GIL, its own Pillow settings and its own fate."""
+"""Runs a function in a subprocess, which has its own GIL and Pillow settings, and can crash without harm."""
 
 import os
 import pickle
@@ -13,13 +13,13 @@ from alexserve.errors import AlexserveError, TooLarge
 _Result = TypeVar("_Result")
 
 
-def in_own_process(function: Callable[[], _Result]) -> _Result:
-    """Not multiprocessing, which would run the main script of a program that merely uses a `Classifier`."""
+def run_in_subprocess(function: Callable[[], _Result]) -> _Result:
+    """Avoids multiprocessing, which would rerun the main script of any program that uses a `Classifier`."""
     command = [sys.executable, "-P", "-m", __name__]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path)), "OPENBLAS_NUM_THREADS": "1"}
-    # A new session keeps a terminal's Ctrl-C away, so that a server can finish what it has accepted.
-    pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
-    child = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=nowhere, env=environment, start_new_session=True)
+    # A new session shields the child from a terminal's Ctrl-C, so that a server can finish its accepted requests.
+    pipe, devnull = subprocess.PIPE, subprocess.DEVNULL
+    child = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=devnull, env=environment, start_new_session=True)
     with child:
         assert child.stdin and child.stdout  # noqa: PT018
         with suppress(BrokenPipeError), child.stdin:
@@ -33,14 +33,9 @@ def in_own_process(function: Callable[[], _Result]) -> _Result:
     return outcome
 
 
-def _answer_one_call() -> None:
-    function = pickle.load(sys.stdin.buffer)
-    try:
-        outcome = function()
-    except AlexserveError as error:
-        outcome = error
-    pickle.dump(outcome, sys.stdout.buffer)
-
-
 if __name__ == "__main__":
-    _answer_one_call()
+    try:
+        result = pickle.load(sys.stdin.buffer)()
+    except AlexserveError as error:
+        result = error
+    pickle.dump(result, sys.stdout.buffer)

@@ -1,4 +1,4 @@
-"""Bounding the memory of the images that are being decoded at once."""
+"""Limits the total memory of the images that are being decoded at once."""
 
 import threading
 from collections.abc import Iterator
@@ -9,18 +9,18 @@ from PIL import Image
 
 BYTES_PER_PIXEL: Final = 4
 
-# glibc keeps freed blocks of up to 32 MB for the thread that used them, so with Pillow's 16 MB blocks every worker
-# would keep the memory of its largest image. Larger blocks go back to the system.
+# glibc keeps freed blocks of up to 32 MB in a per-thread arena, so with Pillow's 16 MB blocks every thread would hold
+# on to the memory of its largest image. Larger blocks are returned to the system.
 Image.core.set_block_size(max(Image.core.get_block_size(), 64 << 20))  # type: ignore[attr-defined]
 
 
-def most_bytes(max_pixels: int) -> int:
-    """For any one image: what the largest WebP takes, with the copies of its file."""
+def max_decode_bytes(max_pixels: int) -> int:
+    """The memory limit for one image: what the largest allowed WebP needs, including the copies of its file."""
     return 16 * max_pixels + 400_000_000
 
 
 class PixelBudget:
-    """A small image never waits, and is not counted: each thread has only one at a time."""
+    """Small images never wait and are not counted, since each thread decodes only one at a time."""
 
     def __init__(self, pixels: int) -> None:
         self._total = self._free = pixels
@@ -30,12 +30,12 @@ class PixelBudget:
 
     @contextmanager
     def holding(self, pixels: int) -> Iterator[None]:
-        """Waits for room. An image that costs more than the whole budget takes all of it."""
+        """Blocks until `pixels` are free. An image larger than the whole budget takes all of it."""
         if pixels <= self._small:
             yield
             return
         pixels = min(pixels, self._total)
-        # Waiting inside `_turn` keeps a stream of smaller images from starving a large one.
+        # Holding `_turn` while waiting keeps a stream of smaller images from starving a large one.
         with self._turn, self._freed:
             self._freed.wait_for(lambda: self._free >= pixels)
             self._free -= pixels

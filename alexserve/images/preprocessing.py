@@ -1,4 +1,4 @@
-"""The square that is kept of every image, how it is normalised, and the crops that are cut from it."""
+"""Image and crop sizes, normalisation, and the positions of the ten crops."""
 
 from typing import Final, Literal, NamedTuple
 
@@ -37,8 +37,8 @@ class Crop(NamedTuple):
         return window[:, ::-1] if self.mirrored else window
 
 
-_SLACK = IMAGE_SIZE - CROP_SIZE
-_PLACES = [(_SLACK // 2, _SLACK // 2), (0, 0), (0, _SLACK), (_SLACK, 0), (_SLACK, _SLACK)]
+_MARGIN = IMAGE_SIZE - CROP_SIZE
+_OFFSETS = [(_MARGIN // 2, _MARGIN // 2), (0, 0), (0, _MARGIN), (_MARGIN, 0), (_MARGIN, _MARGIN)]
 
-CROPS: Final = tuple(Crop(top, left, mirrored) for mirrored in (False, True) for top, left in _PLACES)
-"""The centre comes first, so `CROPS[:count]` serves for either count."""
+CROPS: Final = tuple(Crop(top, left, mirrored) for mirrored in (False, True) for top, left in _OFFSETS)
+"""The centre crop comes first, so `CROPS[:count]` works for a count of 1 or 10."""

@@ -1,4 +1,4 @@
-"""A box of an image -> sRGB pixels of a given size, by antialiased bilinear scaling."""
+"""Resizes a region of an image to sRGB pixels, with an antialiased bilinear filter."""
 
 import math
 from importlib.util import find_spec
@@ -18,18 +18,18 @@ _HAS_SIMD_RESIZER: Final = find_spec("cykooz_resizer") is not None  # it has no 
 def resize(image: Image.Image, box: Box, size: tuple[int, int]) -> Pixels:
     left, top, right, bottom = box
     width = size[0]
-    reach = (right - left) / width + 1  # of the filter, beyond the box
+    reach = (right - left) / width + 1  # how far the filter reads beyond the box
     x0, y0 = max(0, math.floor(left - reach)), max(0, math.floor(top - reach))
     x1, y1 = min(image.width, math.ceil(right + reach)), min(image.height, math.ceil(bottom + reach))
     left, top, right, bottom = left - x0, top - y0, right - x0, bottom - y0
     rows, colours = max(1, _BAND_PIXELS // (x1 - x0)), ColourConverter(image)
     if y1 - y0 <= rows and _HAS_SIMD_RESIZER:
-        return _in_one_go(colours.as_shown(crop(image, (x0, y0, x1, y1))), (left, top, right, bottom), size)
+        return _simd_resize(colours.convert(crop(image, (x0, y0, x1, y1))), (left, top, right, bottom), size)
 
-    # A band of rows at a time, so that a huge image is never copied whole.
+    # Work on one band of rows at a time, so that a huge image is never copied whole.
     column = None
     for y in range(y0, y1, rows):
-        band = colours.as_shown(crop(image, (x0, y, x1, min(y + rows, y1))))
+        band = colours.convert(crop(image, (x0, y, x1, min(y + rows, y1))))
         band = band.resize((width, band.height), _FILTER, (left, 0, right, band.height))
         column = column or Image.new(band.mode, (width, y1 - y0))
         column.paste(band, (0, y - y0))
@@ -38,21 +38,21 @@ def resize(image: Image.Image, box: Box, size: tuple[int, int]) -> Pixels:
 
 
 def crop(image: Image.Image, box: tuple[int, int, int, int]) -> Image.Image:
-    """As quick as `Image.crop`, which would apply Pillow's process-wide pixel limit."""
+    """Like `Image.crop`, and as fast, but without Pillow's process-wide pixel limit."""
     left, top, right, bottom = box
     return image.resize((right - left, bottom - top), Image.Resampling.NEAREST, box)
 
 
-def _in_one_go(image: Image.Image, box: Box, size: tuple[int, int]) -> Pixels:
-    """Pillow's filter, to within rounding, in a third of its time."""
+def _simd_resize(image: Image.Image, box: Box, size: tuple[int, int]) -> Pixels:
+    """Matches Pillow's filter to within rounding, in a third of the time."""
     from cykooz_resizer import CropBox, FilterType, ImageData, PixelType, ResizeAlg, ResizeOptions, Resizer
 
     left, top, right, bottom = box
-    # Not its resize_pil, which reads Pillow's private C structures.
+    # Avoid cykooz's resize_pil, which reads Pillow's private C structures.
     kind = PixelType.U8 if image.mode == "L" else PixelType.U8x3
     content = image.tobytes("raw", "L" if image.mode == "L" else "RGB")
     source, scaled = ImageData(*image.size, kind, content), ImageData(*size, kind)
-    # Rounding in the sums must not take the box past the edge, which it refuses.
+    # Round down, because the resizer refuses a box that floating-point error has pushed past the edge.
     area = CropBox(left, top, math.floor((right - left) * 2**20) / 2**20, math.floor((bottom - top) * 2**20) / 2**20)
     Resizer().resize(source, scaled, ResizeOptions(ResizeAlg.convolution(FilterType.bilinear), False, area))
     pixels = np.frombuffer(scaled.get_buffer(), np.uint8).reshape(size[1], size[0], -1)

@@ -1,1 +1,1 @@
-"""Who may call, and how much memory, time and how many connections they may take."""
+"""Authentication, and limits on memory, time and connections."""

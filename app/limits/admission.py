@@ -13,12 +13,12 @@ from alexserve.app.errors import CallerLeft, Overloaded, UploadStalled
 from alexserve.app.settings import Settings
 from alexserve.errors import TooLarge
 
-_SLOWEST_BYTES_PER_SECOND: Final = 4000
+_MIN_BYTES_PER_SECOND: Final = 4000
 _REPLY_PIECE_BYTES: Final = 64 * 1024
 
 
 class Admission:
-    """Only the event loop touches it, so it needs no lock."""
+    """The budget's running total. Only the event loop uses it, so it needs no lock."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -46,7 +46,7 @@ class Reservation:
         self.count(size)
 
     def count(self, size: int) -> None:
-        """As `hold`, for memory that is already in use, so that a refusal would save none."""
+        """Like `hold`, but never refuses. For memory that is already allocated."""
         self.held_bytes += size
         self._admission.held_bytes += size
 
@@ -54,27 +54,27 @@ class Reservation:
         self.count(-size)
 
     async def read(self, request: Request) -> AsyncIterator[bytes]:
-        """The body's chunks. They count as they arrive, so that a mere promise of bytes takes nobody's place."""
+        """Yields the body's chunks. Each is charged as it arrives, so Content-Length alone reserves nothing."""
         declared = int(request.headers.get("content-length", 0))
         self.require_within_limit(declared)
         self._require_room(declared)
-        now, patience = asyncio.get_running_loop().time, self._settings.upload_timeout
-        deadline, received, more = now() + patience, 0, True
+        now, timeout = asyncio.get_running_loop().time, self._settings.upload_timeout
+        deadline, received, more = now() + timeout, 0, True
         while more:
             try:
                 async with asyncio.timeout_at(deadline):
                     message = await request.receive()
             except TimeoutError:
-                pace = f"{_SLOWEST_BYTES_PER_SECOND} bytes a second"
-                raise UploadStalled(f"the upload stalled for {patience:g} seconds, or fell behind {pace}") from None
+                pace = f"{_MIN_BYTES_PER_SECOND} bytes a second"
+                raise UploadStalled(f"the upload stalled for {timeout:g} seconds, or fell behind {pace}") from None
             if message["type"] == "http.disconnect":
                 raise CallerLeft("the caller left during the upload")
             chunk, more = message.get("body", b""), message.get("more_body", False)
             received += len(chunk)
             self.require_within_limit(received)
             self.hold(len(chunk))
-            # Each chunk earns time by its size, so a trickle cannot keep a place for ever.
-            deadline = min(now() + patience, deadline + len(chunk) / _SLOWEST_BYTES_PER_SECOND)
+            # Each chunk extends the deadline in proportion to its size, so a trickle eventually times out.
+            deadline = min(now() + timeout, deadline + len(chunk) / _MIN_BYTES_PER_SECOND)
             yield chunk
 
     def require_within_limit(self, size: int, subject: str = "the request") -> None:
@@ -82,7 +82,7 @@ class Reservation:
             raise TooLarge(f"{subject} is over the limit of {self._settings.max_request_mb:g} MB")
 
     def _require_room(self, size: int) -> None:
-        alone = self._admission.held_bytes == self.held_bytes  # then no retry could fare better
+        alone = self._admission.held_bytes == self.held_bytes  # never refuse the only request: a retry cannot help
         if not alone and self._admission.held_bytes + size > self._settings.max_queued_mb * 1e6:
             limit = f"{self._settings.max_queued_mb:g} MB"
             raise Overloaded(f"the server's queue is full, at its limit of {limit}: try again shortly")
@@ -105,14 +105,14 @@ class CountedResponse(Response):
         with self._admission.reserve() as reservation:
             reservation.count(len(self.body))
             await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
-            # `send` buffers whatever it is given, and waits for the caller only before it takes more.
+            # `send` buffers all that it is given, and only waits for the caller on the next call. So send small pieces.
             for start in range(0, len(self.body), _REPLY_PIECE_BYTES):
                 end = start + _REPLY_PIECE_BYTES
                 more = end < len(self.body)
                 await send({"type": "http.response.body", "body": self.body[start:end], "more_body": more})
 
 
-async def whole(chunks: AsyncIterator[bytes]) -> bytes:
+async def read_all(chunks: AsyncIterator[bytes]) -> bytes:
     buffer = BytesIO()
     async for chunk in chunks:
         buffer.write(chunk)

@@ -12,14 +12,14 @@ from alexserve.app.settings import Settings
 _Bearer = Annotated[HTTPAuthorizationCredentials | None, params.Depends(HTTPBearer(auto_error=False))]
 
 
-def key_checks(settings: Settings) -> list[params.Depends]:
-    """A router's dependencies: none where there is no key."""
+def require_key(settings: Settings) -> list[params.Depends]:
+    """The router dependencies that check the API key. Empty if no key is set."""
     if not settings.api_key:
         return []
     expected = settings.api_key.get_secret_value().encode()
 
     async def check(request: Request, bearer: _Bearer) -> None:
-        # The bytes as they were sent. HTTPBearer reads them as Latin-1, and strips the last byte of "à" as a space.
+        # Compare the raw bytes. HTTPBearer decodes them as Latin-1, and would strip the last byte of "à" as a space.
         given = request.headers.get("authorization", "").encode("latin-1").partition(b" ")[2].strip()
         if not bearer or not secrets.compare_digest(given, expected):
             raise Unauthorised("the API key is missing or wrong: send the header Authorization: Bearer KEY")

@@ -1,4 +1,4 @@
-"""How many connections there may be, and how long one may keep the server waiting."""
+"""Limits on the number of connections, and timeouts for idle or slow ones."""
 
 import asyncio
 import math
@@ -11,19 +11,19 @@ from typing import Any, Final
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
 from alexserve.app.limits.http_protocol import BoundedProtocol
-from alexserve.app.protocols.error_shapes import in_shape_for
+from alexserve.app.protocols.error_shapes import error_body
 from alexserve.app.root_path import without_prefix
 from alexserve.app.settings import Settings
 from alexserve.engine.results import Problem
 
 _MAX_HEAD_SECONDS: Final = 10
-_LAST_CALL_SECONDS: Final = 1
+_SHUTDOWN_GRACE_SECONDS: Final = 1
 _MAX_PIPELINED_BYTES: Final = 16_000_000
 _SPARE_DESCRIPTORS: Final = 128
 
 
 def _connections_allowed(wanted: int) -> int:
-    """Raises the process's limit on descriptors as far as it needs to, and may."""
+    """Raises the open file limit to fit `wanted` connections if it can. Returns how many connections fit."""
     if sys.platform == "win32":
         return min(wanted, 500)  # select() takes 512 sockets there
     import resource
@@ -31,7 +31,7 @@ def _connections_allowed(wanted: int) -> int:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     needed = wanted + _SPARE_DESCRIPTORS
     if soft != resource.RLIM_INFINITY and soft < needed:
-        with suppress(ValueError, OSError):  # macOS allows less than it says
+        with suppress(ValueError, OSError):  # macOS may refuse a value below its reported hard limit
             soft = needed if hard == resource.RLIM_INFINITY else min(needed, hard)
             resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
         soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -40,28 +40,28 @@ def _connections_allowed(wanted: int) -> int:
 
 
 class Connections:
-    """A process's connections. uvicorn calls it in place of a protocol class."""
+    """All of a process's connections. uvicorn calls this object as its protocol factory."""
 
     def __init__(self, settings: Settings, on_refusal: Callable[[int, str], None] = lambda status, code: None) -> None:
         self.settings, self.on_refusal = settings, on_refusal
         self.head_seconds = min(_MAX_HEAD_SECONDS, settings.upload_timeout)
         self.limit = _connections_allowed(settings.max_connections)
-        self.open: OrderedDict[Connection, None] = OrderedDict()  # the longest silent comes first
+        self.open: OrderedDict[Connection, None] = OrderedDict()  # least recently active first
         self.held_bytes = 0
 
     def __call__(self, **arguments: Any) -> "Connection":
         return Connection(self, **arguments)
 
     def add(self, connection: "Connection") -> None:
-        """At the limit, an idle or slow caller makes way. If there is none, the newcomer is turned away."""
+        """At the limit, drops the idlest connection that is waiting for its caller, which may be the new one."""
         self.open[connection] = None
         if len(self.open) > self.limit:
-            slowest = next(each for each in self.open if each.waits_for_caller)
-            slowest.drop(f"the server is at its limit of {self.limit} connections: try again shortly")
+            idlest = next(each for each in self.open if each.waits_for_caller)
+            idlest.drop(f"the server is at its limit of {self.limit} connections: try again shortly")
 
 
 class Connection(BoundedProtocol):
-    _close_at = math.inf  # while no request is being answered
+    _close_at = math.inf  # the idle deadline; infinite while a request is being answered
     _unsent_bytes = 0
     _last_sent_at = 0.0
 
@@ -110,7 +110,7 @@ class Connection(BoundedProtocol):
         return self.refused or self.in_request or not self.is_answering or self.flow.write_paused
 
     def refuse(self, status: int, problem: Problem) -> None:
-        """The connection stays open a while: closing on a caller who is still sending would hide the reply."""
+        """Keeps the connection open for a while, because a caller that is still sending would miss the reply."""
         has_reply = self.is_answering and self.cycle.response_started
         super().refuse(status, problem)
         self._close_at = self.loop.time() + self._all.head_seconds
@@ -126,15 +126,15 @@ class Connection(BoundedProtocol):
         self.transport.close()
         self.refused = True
         self._all.open.pop(self, None)
-        self.loop.call_later(0.001, self.transport.abort)  # uvloop writes at the end of this turn
+        self.loop.call_later(0.001, self.transport.abort)  # uvloop only writes at the end of this loop iteration
 
     def shutdown(self) -> None:
-        """Where uvicorn would close, wait a moment: a request may be on its way."""
+        """uvicorn would close an idle connection at once. Wait briefly instead, as a request may be on its way."""
         self.retire(within=0)
         if self.is_answering and not self.refused:
             super().shutdown()
         elif self.refused or not self.in_request:
-            self._close_at = min(self._close_at, self.loop.time() + _LAST_CALL_SECONDS)
+            self._close_at = min(self._close_at, self.loop.time() + _SHUTDOWN_GRACE_SECONDS)
             self._timer.cancel()
             self._check_later()
 
@@ -146,7 +146,7 @@ class Connection(BoundedProtocol):
         self._timer = self.loop.call_later(min(1, self._all.head_seconds / 4) + 0.01, self._check)
 
     def _check(self) -> None:
-        """One slow timer for a connection costs less than a timer for each request."""
+        """Enforces the timeouts. One periodic timer per connection is cheaper than a timer per request."""
         self._check_later()
         now, unsent = self.loop.time(), self.transport.get_write_buffer_size()
         if unsent != self._unsent_bytes:
@@ -162,8 +162,8 @@ class Connection(BoundedProtocol):
 
     def _reply(self, status: int, problem: Problem) -> bytes:
         path = getattr(self, "url", b"").partition(b"?")[0].decode("latin-1")
-        shaped = in_shape_for(without_prefix(path, self._all.settings.root_path), status, problem)
-        body = shaped.model_dump_json().encode()
+        content = error_body(without_prefix(path, self._all.settings.root_path), status, problem)
+        body = content.model_dump_json().encode()
         retry = b"retry-after: 1\r\n" if status == 503 else b""
         headers = b"content-type: application/json\r\ncontent-length: %d\r\nconnection: close\r\n" % len(body)
         return STATUS_LINE[status] + headers + retry + b"\r\n" + body

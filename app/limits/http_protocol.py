@@ -1,6 +1,6 @@
-"""uvicorn's HTTP/1.1, with limits on all that is not body, and with `Upgrade` ignored.
+"""uvicorn's httptools protocol, extended to limit URLs and headers, and to ignore `Upgrade`.
 
-uvicorn's other parser, h11, has both, but takes 0.3 ms more of CPU for each request.
+uvicorn's other parser, h11, does both already, but takes 0.3 ms more CPU time per request.
 """
 
 import asyncio
@@ -19,7 +19,7 @@ MAX_HEADERS: Final = 256
 
 _BLANK_LINE: Final = b"\r\n\r\n"
 _PIECE_BYTES: Final = 4096
-_TURN_SECONDS: Final = 0.0005
+_TIME_SLICE_SECONDS: Final = 0.0005
 
 
 class _Flow(FlowControl):
@@ -31,14 +31,14 @@ class _Flow(FlowControl):
 
 
 class BoundedProtocol(HttpToolsProtocol):
-    """The parser gets its input in pieces that never span two requests, so a pipelined one waits as plain bytes."""
+    """Feeds the parser pieces that never span two requests, so that pipelined requests wait as unparsed bytes."""
 
     flow: _Flow
     refused = False
     in_request = False
     _in_body = False
-    _declared_bytes = 0  # what is still to come of a Content-Length
-    _header_bytes = 0  # since the last byte of a body, so chunk extensions and trailers count too
+    _declared_bytes = 0  # how much of the Content-Length is still to come
+    _header_bytes = 0  # counted since the last body byte, so it includes chunk extensions and trailers
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -58,19 +58,19 @@ class BoundedProtocol(HttpToolsProtocol):
             self.cycle.message_event.set()
 
     def hold(self, data: bytes) -> None:
-        """Keep this input for later, and read no more until then."""
+        """Keep `data` to parse later, and pause reading until then."""
         self.flow.unparsed = data
         if data:
             self.flow.pause_reading()
 
     def data_received(self, data: bytes) -> None:
         self._unset_keepalive_if_required()
-        start, turn_ends = 0, time.perf_counter() + _TURN_SECONDS
+        start, slice_ends = 0, time.perf_counter() + _TIME_SLICE_SECONDS
         while start < len(data) and not self.refused:
             if self.is_answering and not self.in_request:
                 return self.hold(data[start:])
-            if self._in_body and not self._declared_bytes and start and time.perf_counter() > turn_ends:
-                self.loop.call_soon(self._parse_held)  # or a body in tiny chunks would keep others waiting
+            if self._in_body and not self._declared_bytes and start and time.perf_counter() > slice_ends:
+                self.loop.call_soon(self._parse_held)  # yield, so that a body in tiny chunks cannot hog the loop
                 return self.hold(data[start:])
             end = self._end_of_piece(data, start)
             self._parse(memoryview(data)[start:end])
@@ -88,10 +88,10 @@ class BoundedProtocol(HttpToolsProtocol):
             self.flow.resume_reading()
 
     def _end_of_piece(self, data: bytes, start: int) -> int:
-        """A head and a chunked body both end with a blank line."""
+        """Where to split the input. Both the headers and a chunked body end with a blank line."""
         if self._in_body and self._declared_bytes:
             return start + self._declared_bytes
-        if start < len(_BLANK_LINE) and data[start] in _BLANK_LINE:  # it may have begun in the last read
+        if start < len(_BLANK_LINE) and data[start] in _BLANK_LINE:  # the blank line may span two reads
             return start + 1
         found = data.find(_BLANK_LINE, start, start + _PIECE_BYTES + len(_BLANK_LINE))
         return found + len(_BLANK_LINE) if found >= 0 else start + _PIECE_BYTES
@@ -114,7 +114,7 @@ class BoundedProtocol(HttpToolsProtocol):
         return None
 
     def _parse_without_upgrade(self) -> None:
-        """The parser takes what follows such a head for another protocol, and would lose the body."""
+        """Reparses the headers without `Upgrade`. With it, httptools treats the body as another protocol's data."""
         method, version = self.parser.get_method(), self.parser.get_http_version().encode()
         if method == b"CONNECT":
             return self.refuse(400, Problem(code="invalid_request", detail="this server is not a proxy"))
@@ -138,7 +138,7 @@ class BoundedProtocol(HttpToolsProtocol):
             self._stop_parser(414, "url_too_long", f"the URL is over the limit of {MAX_URL_BYTES:,} bytes")
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        if self._in_body:  # a trailer, which must not pass for a header
+        if self._in_body:  # ignore trailers, so that they cannot act as headers
             return
         super().on_header(name, value)
         if self.headers[-1][0] == b"content-length":

@@ -1,1 +1,1 @@
-"""Other servers' protocols, as thin adapters over the one engine."""
+"""Adapters that let clients of other model servers use the same engine."""

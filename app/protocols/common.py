@@ -1,4 +1,4 @@
-"""What more than one protocol needs."""
+"""Helpers shared by the protocol adapters."""
 
 from collections.abc import Sequence
 from typing import Final
@@ -16,15 +16,15 @@ from alexserve.errors import UnknownModel
 VERSION: Final = "1"
 
 
-def model_at(engine: Engine, name: str, version: str = VERSION) -> LoadedModel:
-    """A model has one version, which TorchServe spells 1.0."""
+def find_model(engine: Engine, name: str, version: str = VERSION) -> LoadedModel:
+    """Looks up a model. Each has a single version, 1, which TorchServe writes as 1.0."""
     model = engine.model(name)
     if version not in (VERSION, f"{VERSION}.0"):
         raise UnknownModel(f"{name} has no version {version!r}: ask for {VERSION}, or for none")
     return model
 
 
-async def labels_of_one(
+async def classify_one(
     service: Service, request: Request, reservation: Reservation, task: Probabilities, images: Sequence[NamedImage]
 ) -> list[tuple[int, str, float]]:
     [probabilities] = await service.probabilities(request, reservation, task, [only_one(images)])

@@ -1,4 +1,4 @@
-"""An error as each protocol's clients expect it."""
+"""Error bodies in the format that each protocol's clients expect."""
 
 from typing import Final
 
@@ -27,8 +27,8 @@ _TORCHSERVE_TYPES: Final = {
 }
 
 
-def in_shape_for(path: str, status: int, problem: Problem) -> BaseModel:
-    """By the path and not the route, so that a mistyped one gets the right shape too."""
+def error_body(path: str, status: int, problem: Problem) -> BaseModel:
+    """Chooses the format by path, not by route, so that a 404 is in the right format too."""
     match path.split("/"):
         case ["", "v2" | "hf", *_]:
             return ErrorMessage(error=problem.detail)

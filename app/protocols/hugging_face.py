@@ -6,9 +6,9 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, ConfigDict
 
 from alexserve.app.errors import error_responses
-from alexserve.app.limits.api_key import key_checks
+from alexserve.app.limits.api_key import require_key
 from alexserve.app.openapi import EXAMPLE_IMAGE, request_body
-from alexserve.app.protocols.common import labels_of_one
+from alexserve.app.protocols.common import classify_one
 from alexserve.app.protocols.error_shapes import ErrorMessage
 from alexserve.app.service import Service
 from alexserve.app.uploads.json_bodies import Base64Text, from_base64
@@ -41,24 +41,23 @@ _BODY: Final = request_body(TaskRequest, {"inputs": EXAMPLE_IMAGE, "parameters":
 
 def hugging_face_routes(service: Service) -> APIRouter:
     router = APIRouter(
-        tags=["Hugging Face"], dependencies=key_checks(service.settings), responses=error_responses(ErrorMessage)
+        tags=["Hugging Face"], dependencies=require_key(service.settings), responses=error_responses(ErrorMessage)
     )
 
     def parse(body: bytes) -> tuple[list[NamedImage], int | None]:
-        body_fields = service.uploads.validated(TaskRequest, body, _ADVICE)
-        return [
-            NamedImage(None, from_base64(body_fields.inputs))
-        ], body_fields.parameters.top_k if body_fields.parameters else None
+        message = service.uploads.validated(TaskRequest, body, _ADVICE)
+        top_k = message.parameters.top_k if message.parameters else None
+        return [NamedImage(None, from_base64(message.inputs))], top_k
 
     @router.post("/hf/{name}", response_model=list[LabelScore], openapi_extra=_BODY)
     async def image_classification(request: Request, name: str, options: Annotated[LabelOptions, Query()]) -> Response:
-        """The likeliest labels of one image. The client sends its bytes, or JSON once there are parameters."""
+        """The likeliest labels of one image. The client sends raw bytes, or JSON if it has parameters."""
         model = service.engine.model(name)
         with service.admission.reserve() as reservation:
             read = await service.uploads.read_with(parse, request, reservation)
             images, top_k = read if isinstance(read, tuple) else (read, None)
             task = Probabilities(model, LabelOptions(crops=options.crops, top_k=top_k or options.top_k))
-            likeliest = await labels_of_one(service, request, reservation, task, images)
+            likeliest = await classify_one(service, request, reservation, task, images)
         return service.json_reply([{"label": label, "score": probability} for _, label, probability in likeliest])
 
     return router

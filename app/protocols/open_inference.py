@@ -1,4 +1,4 @@
-"""The Open Inference Protocol, version 2, over REST: what Triton's and KServe's clients speak."""
+"""The Open Inference Protocol v2 over REST, which Triton and KServe clients use."""
 
 import asyncio
 from functools import partial
@@ -10,15 +10,15 @@ from pydantic import BaseModel
 
 from alexserve.app.errors import error_responses
 from alexserve.app.limits.admission import Admission, CountedResponse
-from alexserve.app.limits.api_key import key_checks
+from alexserve.app.limits.api_key import require_key
 from alexserve.app.openapi import BINARY_REPLY, EXAMPLE_IMAGE, request_body
-from alexserve.app.protocols.common import VERSION, model_at
+from alexserve.app.protocols.common import VERSION, find_model
 from alexserve.app.protocols.error_shapes import ErrorMessage
 from alexserve.app.protocols.tensors import (
     JSON_LENGTH_HEADER,
-    Inference,
     InferReply,
     InferRequest,
+    ParsedRequest,
     read_request,
     write_reply,
 )
@@ -29,7 +29,7 @@ from alexserve.engine.loading import LoadedModel
 from alexserve.engine.tasks import Probabilities
 from alexserve.options import DEFAULTS, Crops, LabelOptions
 
-_MAX_VALUES_ON_THE_LOOP: Final = 5000  # fewer are written sooner than a thread could take them
+_MAX_INLINE_VALUES: Final = 5000  # smaller replies are quicker to write than to hand to a thread
 _PLATFORM: Final = "onnx_onnxv1"
 _EXAMPLE: Final = {"inputs": [{"name": "image", "datatype": "BYTES", "shape": [1], "data": [EXAMPLE_IMAGE]}]}
 
@@ -64,7 +64,7 @@ class ModelConfig(BaseModel):
     name: str
     platform: str
     max_batch_size: int = 0
-    """0 says that `dims` are the whole shape. perf_analyzer cannot send a batch of inputs that have no `dims`."""
+    """0 means that `dims` is the full shape. perf_analyzer cannot batch inputs whose `dims` is empty."""
     input: list[TensorConfig]
     output: list[TensorConfig]
 
@@ -76,7 +76,7 @@ class ModelReadiness(BaseModel):
 
 def open_inference_routes(service: Service) -> APIRouter:
     router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"], responses=error_responses(ErrorMessage))
-    guards = key_checks(service.settings)
+    guards = require_key(service.settings)
     extensions = ["binary_tensor_data", "classification", "model_configuration"]
     about = ServerMetadata(name="alexserve", version=version("alexserve"), extensions=extensions)
 
@@ -94,10 +94,10 @@ def open_inference_routes(service: Service) -> APIRouter:
         return {"live": True, "ready": True}
 
     async def by_name(name: str) -> LoadedModel:
-        return model_at(service.engine, name)
+        return find_model(service.engine, name)
 
     async def by_version(name: str, version: str) -> LoadedModel:
-        return model_at(service.engine, name, version)
+        return find_model(service.engine, name, version)
 
     for path, find in (("/models/{name}", by_name), ("/models/{name}/versions/{version}", by_version)):
         router.include_router(_model_routes(service, path, Depends(find)), dependencies=guards)
@@ -106,21 +106,20 @@ def open_inference_routes(service: Service) -> APIRouter:
 
 def _model_routes(service: Service, path: str, from_path: object) -> APIRouter:
     router = APIRouter(prefix=path)
-
     body = request_body(InferRequest, _EXAMPLE, form=False)
 
     @router.post("/infer", response_model=InferReply, responses={200: BINARY_REPLY}, openapi_extra=body)
     async def infer(
         request: Request, model: Annotated[LoadedModel, from_path], crops: Annotated[Crops, Query()] = DEFAULTS.crops
     ) -> Response:
-        """Every class's probability for each image, or with `classification` the likeliest."""
+        """Every class's probability for each image, or only the likeliest classes if `classification` is set."""
         parse = partial(read_request, service.uploads, request.headers.get(JSON_LENGTH_HEADER))
         with service.admission.reserve() as reservation:
-            asked = await service.uploads.parsed(parse, request, reservation)
-            task = Probabilities(model, LabelOptions(crops=asked.crops or crops, top_k=asked.classification or 1))
-            rows = await service.probabilities(request, reservation, task, asked.images)
-            respond = partial(_response, service.admission, asked, task, rows, accepted_encoding(request))
-            is_small = len(rows) * len(rows[0]) <= _MAX_VALUES_ON_THE_LOOP
+            parsed = await service.uploads.parsed(parse, request, reservation)
+            task = Probabilities(model, LabelOptions(crops=parsed.crops or crops, top_k=parsed.classification or 1))
+            rows = await service.probabilities(request, reservation, task, parsed.images)
+            respond = partial(_response, service.admission, parsed, task, rows, accepted_encoding(request))
+            is_small = len(rows) * len(rows[0]) <= _MAX_INLINE_VALUES
             return respond() if is_small else await asyncio.to_thread(respond)
 
     @router.get("")
@@ -135,7 +134,7 @@ def _model_routes(service: Service, path: str, from_path: object) -> APIRouter:
 
     @router.get("/config")
     async def model_config(model: Annotated[LoadedModel, from_path]) -> ModelConfig:
-        """Triton's form of the metadata, which perf_analyzer reads before it starts."""
+        """The metadata as a Triton model configuration, which perf_analyzer reads before it starts."""
         return ModelConfig(
             name=model.name,
             platform=_PLATFORM,
@@ -152,9 +151,9 @@ def _model_routes(service: Service, path: str, from_path: object) -> APIRouter:
 
 
 def _response(
-    admission: Admission, asked: Inference, task: Probabilities, rows: list[Floats], encoding: str | None
+    admission: Admission, parsed: ParsedRequest, task: Probabilities, rows: list[Floats], encoding: str | None
 ) -> Response:
-    json, binary = write_reply(asked, task, rows)
+    json, binary = write_reply(parsed, task, rows)
     body, headers = json + binary, {JSON_LENGTH_HEADER: str(len(json))} if binary else {}
     if encoding:
         body, headers["Content-Encoding"] = compressed(body, encoding), encoding

@@ -1,4 +1,4 @@
-"""The Open Inference Protocol's inference messages: JSON, and any binary tensor after it."""
+"""Reads and writes Open Inference Protocol messages: JSON, optionally followed by a binary tensor."""
 
 import math
 import struct
@@ -37,7 +37,7 @@ class InputTensor(BaseModel):
 
 class OutputParameters(BaseModel):
     binary_data: bool | None = None
-    classification: int = Field(default=0, ge=0, description="How many `probability:index:label` for each image.")
+    classification: int = Field(default=0, ge=0, description="Return this many `probability:index:label` per image.")
 
 
 class RequestedOutput(BaseModel):
@@ -72,9 +72,7 @@ class InferReply(BaseModel):
     outputs: list[OutputTensor]
 
 
-class Inference(NamedTuple):
-    """What a request asks for."""
-
+class ParsedRequest(NamedTuple):
     id: str | None
     images: list[NamedImage]
     crops: Crops | None
@@ -82,35 +80,35 @@ class Inference(NamedTuple):
     binary_output: bool
 
 
-def read_request(uploads: UploadReader, json_length: str | None, body: bytes) -> Inference:
+def read_request(uploads: UploadReader, json_length: str | None, body: bytes) -> ParsedRequest:
     split = len(body) if json_length is None else _checked_length(json_length, len(body))
     message = uploads.validated(InferRequest, body[:split], _ADVICE)
     overall = message.parameters or RequestParameters()
     output = (message.outputs[0].parameters if message.outputs else None) or OutputParameters()
     images = _images(uploads, message.inputs[0], memoryview(body)[split:])
     binary_output = overall.binary_data_output if output.binary_data is None else output.binary_data
-    return Inference(message.id, images, overall.crops, output.classification, binary_output)
+    return ParsedRequest(message.id, images, overall.crops, output.classification, binary_output)
 
 
-def write_reply(asked: Inference, task: Probabilities, rows: Sequence[Floats]) -> tuple[bytes, bytes]:
-    """The JSON, and the binary tensor if one was asked for."""
+def write_reply(parsed: ParsedRequest, task: Probabilities, rows: Sequence[Floats]) -> tuple[bytes, bytes]:
+    """Returns the JSON and the binary tensor, which is empty unless it was requested."""
     binary = b""
-    if asked.classification:
+    if parsed.classification:
         texts = [f"{score}:{index}:{label}" for row in rows for index, label, score in task.top_k(row)]
         output = OutputTensor(datatype="BYTES", shape=(len(rows), len(texts) // len(rows)))
-        if asked.binary_output:
+        if parsed.binary_output:
             binary = b"".join(_ELEMENT_LENGTH.pack(len(text)) + text for text in map(str.encode, texts))
         else:
             output.data = texts
     else:
         numbers = np.concatenate(rows, dtype="<f4")
         output = OutputTensor(datatype="FP32", shape=(len(rows), len(rows[0])))
-        if asked.binary_output:
+        if parsed.binary_output:
             binary = numbers.tobytes()
         else:
             output.data = numbers.tolist()
     output.parameters = BinarySize(binary_data_size=len(binary)) if binary else None
-    reply = InferReply(model_name=task.model.name, id=asked.id, outputs=[output])
+    reply = InferReply(model_name=task.model.name, id=parsed.id, outputs=[output])
     return reply.model_dump_json(exclude_none=True).encode(), binary
 
 
@@ -124,7 +122,7 @@ def _images(uploads: UploadReader, tensor: InputTensor, binary: memoryview) -> l
     count, size = tensor.shape[0], tensor.parameters.binary_data_size if tensor.parameters else None
     if math.prod(tensor.shape) != count:
         raise InvalidRequest(f"the shape must be [N] or [N, 1]. {_ADVICE}")
-    uploads.require_few_enough(count)
+    uploads.check_image_count(count)
     if (tensor.data is None) == (size is None):
         raise InvalidRequest("the input must have either `data` or the parameter `binary_data_size`")
     if (size or 0) != len(binary):

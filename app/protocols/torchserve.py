@@ -1,13 +1,13 @@
-"""TorchServe's inference API, as its image classifier answers it."""
+"""TorchServe's inference API, with replies in the format of its image classifier."""
 
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
 from alexserve.app.errors import error_responses
-from alexserve.app.limits.api_key import key_checks
+from alexserve.app.limits.api_key import require_key
 from alexserve.app.openapi import IMAGES_BODY
-from alexserve.app.protocols.common import VERSION, labels_of_one, model_at
+from alexserve.app.protocols.common import VERSION, classify_one, find_model
 from alexserve.app.protocols.error_shapes import TorchServeError
 from alexserve.app.schemas import Status, json_response
 from alexserve.app.service import Service
@@ -31,11 +31,11 @@ def torchserve_routes(service: Service) -> APIRouter:
     async def predictions_of_version(
         request: Request, name: str, version: str, options: Annotated[LabelOptions, Query()]
     ) -> Response:
-        """The same. Every model's version is 1.0."""
-        task = Probabilities(model_at(service.engine, name, version), options)
+        """The likeliest labels of one image. Every model's version is 1.0."""
+        task = Probabilities(find_model(service.engine, name, version), options)
         with service.admission.reserve() as reservation:
             images = await service.uploads.read(request, reservation)
-            likeliest = await labels_of_one(service, request, reservation, task, images)
+            likeliest = await classify_one(service, request, reservation, task, images)
         by_label: dict[str, float] = {}
         for _, label, probability in likeliest:
             by_label.setdefault(label, probability)  # two classes may share a label
@@ -47,7 +47,7 @@ def torchserve_routes(service: Service) -> APIRouter:
                 f"/predictions{path}",
                 endpoint,
                 methods=[method],
-                dependencies=key_checks(service.settings),
+                dependencies=require_key(service.settings),
                 response_model=dict[str, float],
                 responses=error_responses(TorchServeError),
                 openapi_extra=IMAGES_BODY,

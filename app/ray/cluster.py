@@ -1,4 +1,4 @@
-"""Running the application on Ray Serve, which places the replicas, scales them and spreads the requests."""
+"""Runs the application on Ray Serve, which strategies and scales the replicas and balances requests across them."""
 
 import logging
 import time
@@ -21,15 +21,15 @@ from alexserve.errors import AlexserveError, UnusableModel, one_line
 log = logging.getLogger(__name__)
 
 _APPLICATION: Final = "alexserve"
-_REQUESTS_IN_A_REPLICA: Final = 256  # Ray's default of 5 would starve the batcher
+_MAX_ONGOING_REQUESTS: Final = 256  # Ray's default of 5 would starve the batcher
 _RAY_LOGGING: Final = {"log_level": "WARNING", "enable_access_log": False}
 
 
 def run(folders: Mapping[str, Path], settings: ClusterSettings) -> None:
     """Serve until SIGTERM or Ctrl-C, then finish the accepted requests."""
     folders = {name: folder.absolute() for name, folder in folders.items()}
-    with listen(settings.host, settings.port) as trial:  # Ray would quietly share a port with another Ray
-        host, port = trial.getsockname()[:2]
+    with listen(settings.host, settings.port) as probe:  # check the port: Ray would silently share it
+        host, port = probe.getsockname()[:2]
     with _connected(settings):
         stop_on_signal()  # after Ray has set its own handler
         _check_nodes(folders, settings)
@@ -51,9 +51,8 @@ def _connected(settings: ClusterSettings) -> Iterator[None]:
             runtime_env={"env_vars": {"PYTHONWARNINGS": "ignore::DeprecationWarning", **proxy_environment(settings)}},
         )
     except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
-        raise AlexserveError(
-            f"cannot use Ray at {settings.ray_address or 'this machine'}: {one_line(error)}"
-        ) from error
+        address = settings.ray_address or "this machine"
+        raise AlexserveError(f"cannot use Ray at {address}: {one_line(error)}") from error
     try:
         yield
     finally:
@@ -61,7 +60,7 @@ def _connected(settings: ClusterSettings) -> Iterator[None]:
 
 
 def _check_nodes(folders: Mapping[str, Path], settings: ClusterSettings) -> None:
-    """Ray would wait or retry without end, and say little."""
+    """Checks capacity and model folders up front. Otherwise Ray would wait or retry forever, with no clear message."""
     nodes = ray.nodes()  # type: ignore[no-untyped-call]
     room = {node["NodeID"]: _replicas_that_fit(node["Resources"], settings) for node in nodes if node["Alive"]}
     if (fit := sum(room.values())) < settings.replicas:
@@ -70,14 +69,14 @@ def _check_nodes(folders: Mapping[str, Path], settings: ClusterSettings) -> None
         if not settings.ray_address:
             raise AlexserveError(shortage)
         log.warning("Waiting for more nodes: %s", shortage)
-    look = ray.remote(num_cpus=0, max_calls=1)(missing_folder)
-    places = [NodeAffinitySchedulingStrategy(node, soft=False) for node in room if room[node]]
+    check = ray.remote(num_cpus=0, max_calls=1)(missing_folder)
+    strategies = [NodeAffinitySchedulingStrategy(node, soft=False) for node in room if room[node]]
     try:
-        complaints = ray.get([look.options(scheduling_strategy=place).remote(folders) for place in places])
+        problems = ray.get([check.options(scheduling_strategy=each).remote(folders) for each in strategies])
     except ray.exceptions.RayError as error:
         raise AlexserveError(f"a node cannot run alexserve: {_cause(error)}") from error
-    if any(complaints):
-        raise UnusableModel("; ".join(filter(None, complaints)))
+    if any(problems):
+        raise UnusableModel("; ".join(filter(None, problems)))
 
 
 def _replicas_that_fit(resources: Mapping[str, float], settings: ClusterSettings) -> int:
@@ -88,7 +87,7 @@ def _replicas_that_fit(resources: Mapping[str, float], settings: ClusterSettings
 
 @contextmanager
 def _proxies(host: str, port: int) -> Iterator[None]:
-    if serve.status().proxies:  # they would keep their own address, and lack the limits
+    if serve.status().proxies:  # existing proxies would keep their address, and lack our limits
         raise AlexserveError("Ray Serve is already running on this cluster: stop it, or run `serve shutdown`")
     try:
         serve.start(http_options={"host": host, "port": port}, logging_config=_RAY_LOGGING)
@@ -97,23 +96,23 @@ def _proxies(host: str, port: int) -> Iterator[None]:
         raise AlexserveError(f"Ray Serve could not start: {_cause(error)}") from error
     finally:
         if _APPLICATION in serve.status().applications:
-            serve.delete(_APPLICATION)  # first, so that the proxies are still there to pass on the last answers
+            serve.delete(_APPLICATION)  # before the proxies stop, so that they can relay the last replies
         serve.shutdown()  # type: ignore[no-untyped-call]
 
 
 def _deploy(folders: Mapping[str, Path], settings: ClusterSettings) -> None:
     scaling: dict[str, Any] = {"num_replicas": settings.replicas}
-    if settings.most_replicas > settings.replicas:
-        bounds = {"min_replicas": settings.replicas, "max_replicas": settings.most_replicas}
+    if settings.replica_limit > settings.replicas:
+        bounds = {"min_replicas": settings.replicas, "max_replicas": settings.replica_limit}
         scaling = {"autoscaling_config": {**bounds, "target_ongoing_requests": settings.target_requests}}
     deployment = serve.deployment(
         ray_actor_options={"num_cpus": settings.threads, "num_gpus": settings.gpu_share},
-        max_ongoing_requests=max(_REQUESTS_IN_A_REPLICA, 2 * settings.target_requests),
+        max_ongoing_requests=max(_MAX_ONGOING_REQUESTS, 2 * settings.target_requests),
         graceful_shutdown_timeout_s=settings.drain_timeout,
         max_constructor_retry_count=3,
         **scaling,
     )(serve.ingress()(Replica))
-    # The key travels as an argument. Unlike a runtime environment or a user_config, Ray shows those nowhere.
+    # Pass the settings, which hold the API key, as arguments. Ray would display a runtime_env or a user_config.
     application = deployment.bind(folders, settings)
     try:
         serve.run(application, name=_APPLICATION, logging_config=_RAY_LOGGING)
@@ -123,5 +122,5 @@ def _deploy(folders: Mapping[str, Path], settings: ClusterSettings) -> None:
 
 
 def _cause(report: Exception | str) -> str:
-    """Ray quotes a whole traceback."""
+    """The last line of the traceback that Ray quotes."""
     return str(report).strip().rpartition("\n")[2]

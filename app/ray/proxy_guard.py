@@ -1,4 +1,4 @@
-"""The limits, inside Ray's proxy. It reads every upload at full speed, and by itself would hold any amount."""
+"""Enforces our limits inside Ray's proxy, which would otherwise buffer any amount of uploaded data."""
 
 import os
 from dataclasses import dataclass
@@ -20,15 +20,15 @@ from alexserve.app.settings import ClusterSettings, Settings
 from alexserve.errors import AlexserveError
 
 _SETTINGS_VARIABLE: Final = "ALEXSERVE_PROXY_SETTINGS"
-_BYTES_PER_REQUEST: Final = 64_000  # so that empty requests cannot queue without end either
-# Ray obeys these headers: callers could change its routing and timeouts, or write in its log.
+_BYTES_PER_REQUEST: Final = 64_000  # so that even empty requests cannot queue without limit
+# Ray acts on these headers, so callers could use them to change its routing and timeouts, or to write to its log.
 _HEADERS_FOR_RAY: Final = (b"x-request-", b"x-serve-", b"x-session-id", b"serve-")
 
 
 def proxy_environment(settings: ClusterSettings) -> dict[str, str]:
-    """The variables that make each proxy call `middlewares`. Ray's dashboard shows them, so the key stays out."""
-    for_all = settings.model_copy(update={"max_queued_mb": settings.max_queued_mb * settings.most_replicas})
-    limits = for_all.model_dump_json(include=set(Settings.model_fields) - {"api_key"})
+    """The variables that make each proxy call `middlewares`. They omit the API key, as Ray's dashboard shows them."""
+    scaled = settings.model_copy(update={"max_queued_mb": settings.max_queued_mb * settings.replica_limit})
+    limits = scaled.model_dump_json(include=set(Settings.model_fields) - {"api_key"})
     callback = {"RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": f"{__name__}.middlewares"}
     return {**THROUGH_THE_PROXY, **callback, _SETTINGS_VARIABLE: limits}
 
@@ -61,16 +61,15 @@ class ProxyGuard:
             else:
                 await self.app(scope, relay.receive, relay.send)
         if not relay.answered:
-            scope["path"] = without_prefix(scope["path"], self.admission.settings.root_path)  # for the error's shape
+            scope["path"] = without_prefix(scope["path"], self.admission.settings.root_path)  # picks the error format
             refusal = await error_response(request, relay.refusal or Overloaded("a replica was lost: try again"))
-            await DrainUploadMiddleware(with_cors(refusal, self.admission.settings.cors_origin))(
-                scope, receive, relay.send
-            )
+            reply = DrainUploadMiddleware(with_cors(refusal, self.admission.settings.cors_origin))
+            await reply(scope, receive, relay.send)
         return None
 
 
 class _Relay:
-    """One request's messages, between the caller and Ray."""
+    """Relays one request's ASGI messages between the caller and Ray."""
 
     def __init__(self, request: Request, reservation: Reservation, send: Send, request_id: str) -> None:
         self._request, self._send, self._request_id = request, send, request_id
@@ -81,7 +80,7 @@ class _Relay:
 
     async def receive(self) -> Message:
         if self.answered or not self._uploading:
-            return {**await self._request.receive(), "body": b""}  # the rest of a refused upload goes no further
+            return {**await self._request.receive(), "body": b""}  # discard the rest of a refused upload
         try:
             chunk = await anext(self._chunks, None)
         except AlexserveError as error:
@@ -93,5 +92,5 @@ class _Relay:
     async def send(self, message: Message) -> None:
         if message["type"] == "http.response.start":
             self.answered = True
-            MutableHeaders(scope=message)["x-request-id"] = self._request_id  # once: Ray and the replica both add it
+            MutableHeaders(scope=message)["x-request-id"] = self._request_id  # Ray and the replica both add it
         await self._send(message)

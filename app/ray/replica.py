@@ -1,4 +1,4 @@
-"""One copy of the application, in a process of Ray's."""
+"""A Ray Serve replica: one copy of the application in its own process."""
 
 import asyncio
 import socket
@@ -19,9 +19,9 @@ from alexserve.manifest import is_model_folder
 class Replica:
     def __init__(self, folders: Mapping[str, Path], settings: ClusterSettings) -> None:
         configure_logging(serving=True)
-        if complaint := missing_folder(folders):  # a node may have joined since the start
-            raise UnusableModel(complaint)
-        device = settings.device if settings.gpu_share else "cpu"  # any GPU here is reserved for others
+        if problem := missing_folder(folders):  # a node may have joined since the start
+            raise UnusableModel(problem)
+        device = settings.device if settings.gpu_share else "cpu"  # without a share, any GPU belongs to other actors
         self._engine = Engine(folders, device, settings.precision, settings.threads, settings.max_megapixels)
         self._settings = settings
         announce_engine(self._engine)
@@ -36,7 +36,7 @@ class Replica:
 
 
 def missing_folder(folders: Mapping[str, Path]) -> str | None:
-    """What to say if this node lacks a model."""
+    """Returns an error message if this node lacks one of the model folders."""
     for folder in folders.values():
         if not is_model_folder(folder):
             node = f"{socket.gethostname()} ({ray.util.get_node_ip_address()})"  # type: ignore[no-untyped-call]

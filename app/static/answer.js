@@ -1,10 +1,10 @@
-// The verdict, the bars and the facts of one answer.
+// Renders one image's answer: the verdict, the probability bars and the request details.
 
 import { isBadFile } from "./api.js";
 import { byId, cssPercent, element, setText, whenChanged } from "./dom.js";
 import { inOneLine, percent } from "./verdict.js";
 
-/** `answer` and `dropout` are outcomes, or undefined while they are awaited. */
+/** `answer` and `dropout` are values of `Upload.outcome`: undefined while the request is pending. */
 export function showAnswer({ filename, verdict, answer, hasDropout, dropout, explainedLabel, onChooseLabel }) {
   const { result, error } = answer ?? {};
   byId("answer").dataset.kind = verdict.kind;
@@ -30,7 +30,7 @@ export function showAnswer({ filename, verdict, answer, hasDropout, dropout, exp
   if (result) showFacts(answer);
 }
 
-// Rebuilt only for a new result, so that a bar keeps the keyboard's focus while its heat map arrives.
+// Rebuilt only for a new result, so that a bar keeps the keyboard focus while its heat map loads.
 const showBars = whenChanged((result, onChooseLabel) => {
   const bars = (result?.predictions ?? []).map(({ label, probability }) => {
     const fill = element("i", "fill");
@@ -53,7 +53,7 @@ const showBars = whenChanged((result, onChooseLabel) => {
 function showSpread(bar, sampled) {
   const whisker = bar.querySelector(".spread");
   whisker.hidden = !sampled;
-  // The samples have a mean of their own, which can be far from the bar's probability.
+  // Show the dropout mean too, since it can be far from the bar's probability.
   const figures = sampled ? `${percent(sampled.probability)} ± ${(100 * sampled.std).toFixed(1)}` : "";
   bar.querySelector(".deviation").textContent = figures;
   if (!sampled) return;

@@ -1,21 +1,21 @@
-// Talking to the server. Paths are relative to the page, so a proxy may put it under any prefix.
+// Requests to the server. Paths are relative to the page, so that it works under any proxy prefix.
 
-const SILENCE_SECONDS = 15;
-const STATUS_WORDS = {
+const TIMEOUT_SECONDS = 15;
+const STATUS_MESSAGES = {
   413: "The image is larger than the server, or a proxy in front of it, accepts.",
   502: "The proxy could not reach the server.",
   503: "The server is not available at the moment.",
   504: "The server took too long to answer.",
 };
 
-export class Refusal extends Error {
+export class RequestError extends Error {
   constructor(code, message) {
     super(message);
     this.code = code;
   }
 }
 
-/** True where the file itself is at fault, so that trying again would not help. */
+/** True if the file itself is at fault, so that a retry would not help. */
 export const isBadFile = (error) => ["unreadable_image", "too_large"].includes(error?.code);
 
 let apiKey = "";
@@ -23,7 +23,7 @@ let apiKey = "";
 export const hasKey = () => apiKey !== "";
 
 export function useKey(key) {
-  // A header is bytes, one to a character, and the server compares them with the key's UTF-8.
+  // Headers take one byte per character, and the server expects the key in UTF-8.
   apiKey = String.fromCharCode(...new TextEncoder().encode(key));
 }
 
@@ -33,14 +33,14 @@ export const pathOf = (route, options) => `v1/${route}?${new URLSearchParams(opt
 
 export const listModels = async () => (await jsonOf(await send("GET", "v1/models"))).models;
 
-/** `{reply, result, milliseconds}` */
+/** Returns `{reply, result, milliseconds}`. */
 export async function fetchResult(path, file, signal) {
   const start = performance.now();
   const reply = await jsonOf(await sendImage(path, file, signal));
   return { reply, result: reply.results[0], milliseconds: performance.now() - start };
 }
 
-/** `{url, width, height}`: a small copy of the image as the server reads it, and the full upright size. */
+/** Returns `{url, width, height}`: a small copy of the image as the server decodes it, and its full upright size. */
 export async function fetchPreview(file, signal) {
   const request = await sendImage(PREVIEW_PATH, file, signal);
   const [width, height] = ["Width", "Height"].map((side) => Number(request.getResponseHeader(`X-Image-${side}`)));
@@ -68,25 +68,25 @@ async function send(method, path, body, signal) {
   await complete(request, body);
   if (request.status === 200) return request;
   const { code, detail } = await jsonOf(request);
-  throw typeof detail === "string" ? new Refusal(code, asSentence(detail)) : unexpectedReply(request);
+  throw typeof detail === "string" ? new RequestError(code, asSentence(detail)) : unexpectedReply(request);
 }
 
-/** Gives up once no bytes have moved either way for too long. */
+/** Sends the request, and times out if no bytes move in either direction for too long. */
 function complete(request, body) {
   let timer;
   return new Promise((resolve, reject) => {
     const giveUp = () => {
-      reject(new Refusal("timeout", `The server has sent nothing for ${SILENCE_SECONDS} seconds.`));
+      reject(new RequestError("timeout", `The server has sent nothing for ${TIMEOUT_SECONDS} seconds.`));
       request.abort();
     };
     const restartTimer = () => {
       clearTimeout(timer);
-      timer = setTimeout(giveUp, 1000 * SILENCE_SECONDS);
+      timer = setTimeout(giveUp, 1000 * TIMEOUT_SECONDS);
     };
     request.onloadstart = request.onprogress = request.upload.onprogress = restartTimer;
     request.onload = resolve;
     request.onerror = request.onabort = () =>
-      reject(new Refusal("unreachable", "The server could not be reached. Check that it is still running."));
+      reject(new RequestError("unreachable", "The server could not be reached. Check that it is still running."));
     request.send(body);
   }).finally(() => clearTimeout(timer));
 }
@@ -98,16 +98,16 @@ async function jsonOf(request) {
 }
 
 function unexpectedReply({ status }) {
-  const words = STATUS_WORDS[status] ?? "The reply was not one that this page understands.";
-  return new Refusal("unexpected_reply", `${words} (HTTP ${status})`);
+  const words = STATUS_MESSAGES[status] ?? "The reply was not one that this page understands.";
+  return new RequestError("unexpected_reply", `${words} (HTTP ${status})`);
 }
 
-/** A request fails in the same way for a dead server and for a file that the browser cannot read. */
+/** A dead server and an unreadable file give the same network error, so check the file to tell them apart. */
 async function requireReadable(file) {
   try {
     await file.stream().getReader().read();
   } catch {
-    throw new Refusal("unreadable_image", "The browser cannot read this. It is a folder, or a file that has moved.");
+    throw new RequestError("unreadable_image", "The browser cannot read this. It is a folder, or a file that has moved.");
   }
 }
 

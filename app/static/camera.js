@@ -1,4 +1,4 @@
-// Taking a photo: with a phone's own camera app, or else with a webcam in a dialog.
+// Takes a photo with a phone's camera app, or with a webcam in a dialog.
 
 import { byId } from "./dom.js";
 
@@ -29,7 +29,7 @@ export function offerCamera(onFiles, onProblem) {
 
 async function openWebcam(dialog, video) {
   const stream = await navigator.mediaDevices.getUserMedia({ video: { width: 1280 } });
-  turnOff(video); // a double click asks twice
+  turnOff(video); // a double click opens two streams
   video.srcObject = stream;
   dialog.showModal();
 }

@@ -12,7 +12,7 @@ export function curlCommand(path, filename, needsKey) {
   return `curl ${parts.join(" \\\n  ")}`;
 }
 
-/** After `@`, curl gives `;` and `,` meanings unless they are in its own quotes, and takes `-` for standard input. */
+/** In `-F file=@...`, curl treats `;` and `,` as separators unless they are quoted, and `-` as standard input. */
 function forCurl(filename) {
   if (filename === "-") return "./-";
   return /^[\w.-]+$/.test(filename) ? filename : `"${filename.replace(/["\\]/g, "\\$&")}"`;
@@ -25,7 +25,7 @@ export async function copyCommand() {
     await navigator.clipboard.writeText(byId("curl").textContent);
     setText("copy", "Copied");
   } catch {
-    // Over plain HTTP from another machine, a page gets no clipboard API.
+    // The clipboard API is not available over plain HTTP, except on localhost.
     getSelection().selectAllChildren(byId("curl"));
     setText("copy", document.execCommand("copy") ? "Copied" : "Selected");
   }

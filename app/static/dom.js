@@ -1,4 +1,4 @@
-// Small helpers for the views. Text only ever reaches the page as text nodes.
+// Small DOM helpers. Text is only ever inserted as text nodes, never as HTML.
 
 export const byId = (id) => document.getElementById(id);
 

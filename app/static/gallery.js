@@ -1,4 +1,4 @@
-// The strip of all the images, each with its verdict in a word.
+// The strip of thumbnails, each with a one-word verdict.
 
 import { byId, element } from "./dom.js";
 import { inOneLine } from "./verdict.js";
@@ -39,7 +39,7 @@ function updateTile(tile, { file, preview }, verdict, isSelected) {
   tile.setAttribute("aria-current", isSelected);
 }
 
-/** Sideways only: `scrollIntoView` would also move the page away from the image. */
+/** Scrolls only the strip. `scrollIntoView` would also scroll the page away from the image. */
 function scrollTo(item) {
   const strip = byId("gallery");
   strip.scrollLeft = item.offsetLeft - (strip.clientWidth - item.offsetWidth) / 2;

@@ -1,4 +1,4 @@
-// Painting the server's coarse grid as a smooth glow.
+// Paints the server's coarse heat map grid with bicubic smoothing.
 
 const SIZE = 192;
 // Red, green, blue and opacity at even steps of heat. The legend in viewer.css has the same colours.
@@ -24,7 +24,7 @@ export function paintHeatmap(canvas, rows) {
   canvas.getContext("2d").putImageData(image, 0, 0);
 }
 
-/** For each pixel along a side, how much each cell counts. Each value sits at its own cell's centre. */
+/** The interpolation weight of each cell, for each pixel along one side. A cell's value sits at its centre. */
 function weightsFor(cells) {
   return Array.from({ length: SIZE }, (_, pixel) => {
     const position = ((pixel + 0.5) / SIZE) * cells - 0.5;
@@ -39,7 +39,7 @@ function catmullRom(distance) {
 
 const blend = (values, weights) => values.reduce((sum, value, cell) => sum + value * weights[cell], 0);
 
-/** The map ends softly, over half a cell, as a hard edge would look like something in the image. */
+/** Fades the map out over its outer half cell, since a hard edge would look like part of the image. */
 function fade(pixel, cells) {
   const cellsFromEdge = (Math.min(pixel, SIZE - 1 - pixel) * cells) / SIZE;
   return Math.sin(Math.PI * Math.min(0.5, cellsFromEdge));

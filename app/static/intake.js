@@ -1,4 +1,4 @@
-// The ways in for an image: picked, dropped, pasted, photographed, or the sample.
+// The ways to add an image: file picker, drop, paste, camera, or the sample.
 
 import { offerCamera } from "./camera.js";
 import { byId } from "./dom.js";
@@ -10,7 +10,7 @@ export function acceptImages(onFiles, onProblem) {
   for (const input of [byId("files"), byId("capture")]) {
     input.addEventListener("change", () => {
       if (input.files.length) onFiles([...input.files]);
-      input.value = ""; // or choosing the same file again would do nothing
+      input.value = ""; // otherwise choosing the same file again would fire no event
     });
   }
   const takeFrom = (event, transfer) => {
@@ -22,14 +22,14 @@ export function acceptImages(onFiles, onProblem) {
   document.addEventListener("paste", (event) => takeFrom(event, event.clipboardData));
   document.addEventListener("drop", (event) => takeFrom(event, event.dataTransfer));
   document.addEventListener("dragover", (event) => event.preventDefault());
-  veilWhileDragging();
+  showDropOverlay();
   offerCamera(onFiles, onProblem);
   byId("sample").addEventListener("click", () =>
     sample().then((file) => onFiles([file]), () => onProblem("The drawing could not be fetched from the server.")),
   );
 }
 
-function veilWhileDragging() {
+function showDropOverlay() {
   let depth = 0; // each element under the pointer sends its own enter and leave
   const setDepth = (event, value) => {
     depth = Math.max(0, value);

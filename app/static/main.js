@@ -1,4 +1,4 @@
-// The page's state. After any change, `update` asks for what is missing and draws what is known.
+// The page's state. After any change, `update` requests whatever is missing and redraws the page.
 
 import { showAnswer } from "./answer.js";
 import { hasKey, isBadFile, pathOf, PREVIEW_PATH, useKey } from "./api.js";
@@ -12,9 +12,9 @@ import { Upload } from "./upload.js";
 import { verdictOn } from "./verdict.js";
 import { showImage } from "./viewer.js";
 
-// A browser opens six connections to a host. The image on show may use more of them, so it never waits for the rest.
-const MOST_IN_FLIGHT = { selected: 5, others: 2 };
-// Dropout ranks labels a little differently, so many are asked for to be sure of the five on show.
+// Browsers allow six connections per host. The selected image may use more of them, so it never waits for the others.
+const MAX_IN_FLIGHT = { selected: 5, others: 2 };
+// Dropout ranks labels slightly differently, so request enough of them to include the five that are shown.
 const DROPOUT_TOP_K = 100;
 
 let uploads = [];
@@ -26,7 +26,7 @@ const isConnected = () => !byId("workspace").hidden;
 const currentCrops = () => Number(document.querySelector("#crops :checked").value);
 const predictPath = () => pathOf("predict", { model: currentModel().name, crops: currentCrops() });
 
-/** The requests that follow an answer. Only the image on show needs them. */
+/** The follow-up requests for an answer: dropout and the heat map. Only the selected image needs them. */
 function detailsOf(upload) {
   const predictions = upload.outcome(predictPath())?.result?.predictions;
   if (!predictions) return {};
@@ -42,18 +42,18 @@ function detailsOf(upload) {
 
 function update() {
   if (!isConnected()) return;
-  if (selected) askForWhatIsMissing();
+  if (selected) requestMissing();
   draw();
 }
 
-function askForWhatIsMissing() {
+function requestMissing() {
   const { explainPath, dropoutPath } = detailsOf(selected);
   const basics = [predictPath(), PREVIEW_PATH];
   const askFor = (upload, paths, limit) => {
-    for (const path of paths) if (path && inFlight < limit && !upload.wasAsked(path)) ask(upload, path);
+    for (const path of paths) if (path && inFlight < limit && !upload.wasRequested(path)) ask(upload, path);
   };
-  askFor(selected, [...basics, explainPath, dropoutPath], MOST_IN_FLIGHT.selected);
-  for (const upload of uploads) askFor(upload, basics, MOST_IN_FLIGHT.others);
+  askFor(selected, [...basics, explainPath, dropoutPath], MAX_IN_FLIGHT.selected);
+  for (const upload of uploads) askFor(upload, basics, MAX_IN_FLIGHT.others);
 }
 
 async function ask(upload, path) {
@@ -112,7 +112,7 @@ function add(files) {
   scrollTo(0, 0);
 }
 
-/** For when the button that had the focus is gone. */
+/** Call this when the focused button has been hidden. */
 const focusOnAnswer = () => byId("headline").focus({ preventScroll: true });
 
 function clear() {
@@ -152,7 +152,7 @@ async function refreshModels() {
   update();
 }
 
-/** The server may have restarted with other models. If it is down, the image's own request says so. */
+/** The server may have restarted with other models. Errors are ignored: the image's own request reports them. */
 async function checkModels() {
   if (isCheckingModels || !isConnected()) return;
   isCheckingModels = true;

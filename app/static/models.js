@@ -1,4 +1,4 @@
-// The models that the server has, and the one that is chosen.
+// The server's models, and the selected one.
 
 import { listModels } from "./api.js";
 import { byId } from "./dom.js";
@@ -7,7 +7,7 @@ let models = [];
 
 export const currentModel = () => models[byId("model").selectedIndex];
 
-/** True if they are other models than before, as after a restart. */
+/** Returns true if the models have changed since the last call, as after a restart. */
 export async function loadModels() {
   const listed = await listModels();
   if (identity(listed) === identity(models)) return false;
@@ -18,5 +18,5 @@ export async function loadModels() {
   return wasLoaded;
 }
 
-/** The replicas of one server may differ in device and precision. */
+/** Ignores device and precision, which may differ between the replicas of one server. */
 const identity = (listed) => JSON.stringify(listed.map(({ device, precision, ...rest }) => rest));

@@ -1,11 +1,11 @@
-// One image that the user gave, and all that the server has said of it.
+// One uploaded image, and the server's replies about it.
 
 import { fetchPreview, fetchResult, PREVIEW_PATH } from "./api.js";
 
 export class Upload {
   /** The label chosen for the heat map, if not the likeliest. */
   chosenLabel;
-  // Each outcome is filed under its own request, so a late reply cannot take the place of a newer one.
+  // Outcomes are stored per request, so that a late reply cannot overwrite a newer one.
   #requests = new Map();
   #discarding = new AbortController();
 
@@ -18,11 +18,11 @@ export class Upload {
     return this.outcome(PREVIEW_PATH);
   }
 
-  wasAsked(path) {
+  wasRequested(path) {
     return this.#requests.has(path);
   }
 
-  /** What `fetchResult` or `fetchPreview` gave, or `{error}`. Undefined until there is either. */
+  /** The value of `fetchResult` or `fetchPreview`, or `{error}`. Undefined while the request is pending. */
   outcome(path) {
     return this.#requests.get(path)?.outcome;
   }
@@ -40,7 +40,7 @@ export class Upload {
     for (const [path, { outcome }] of this.#requests) if (outcome?.error) this.#requests.delete(path);
   }
 
-  /** Forgets those that are still awaited too. The preview does not depend on the model. */
+  /** Also drops pending requests. Keeps the preview, which does not depend on the model. */
   forgetResults() {
     for (const path of this.#requests.keys()) if (path !== PREVIEW_PATH) this.#requests.delete(path);
     this.forgetErrors();

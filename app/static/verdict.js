@@ -1,9 +1,9 @@
-// An answer in plain words. A model only ranks the classes that it knows, so every headline says how many those are.
+// Puts an answer into words. A model only ranks the classes that it knows, so every headline says how many there are.
 
 const CLEAR_FROM = 0.8;
-// A label with this share of the best probability is a rival, even if the prediction set leaves it out.
+// A label with at least this fraction of the top probability is a rival, even if it is not in the prediction set.
 const RIVAL_FROM = 0.5;
-const MOST_NAMED = 3;
+const MAX_NAMED = 3;
 const FLOWERS = ["daisy", "dandelion", "roses", "sunflowers", "tulips"];
 const OR = new Intl.ListFormat("en-GB", { type: "disjunction" });
 const ERROR_TITLES = {
@@ -24,16 +24,16 @@ export function percent(probability) {
 }
 
 /** Such as "5 flowers" or "1,000 classes". */
-export function classesInWords(labels) {
+export function describeClasses(labels) {
   const areFlowers = labels.every((label) => FLOWERS.includes(label));
   return `${labels.length.toLocaleString("en")} ${areFlowers ? "flowers" : "classes"}`;
 }
 
-/** `answer` is an outcome, or undefined while it is awaited. `tag` is the word under the thumbnail. */
+/** `answer` is undefined while the request is pending. The returned `tag` is the word under the thumbnail. */
 export function verdictOn(answer, labels) {
   if (!answer) return WAITING;
   if (answer.error) return verdictOnError(answer.error);
-  const classes = classesInWords(labels);
+  const classes = describeClasses(labels);
   if (answer.result.unfamiliar) return verdictOnUnfamiliar(answer.result, classes);
   const [{ label }] = answer.result.predictions;
   return { condition: `Closest of ${classes}`, headline: label, tag: label, ...leadOf(answer.result, classes) };
@@ -60,7 +60,7 @@ function verdictOnUnfamiliar({ novelty }, classes) {
   };
 }
 
-/** How far the likeliest label is ahead of the others. */
+/** The verdict according to how far the top label is ahead of the others. */
 function leadOf({ predictions, prediction_set: shortlist }, classes) {
   const [{ label, probability }] = predictions;
   const rivals = predictions.filter((guess) => guess.probability >= RIVAL_FROM * probability);
@@ -79,6 +79,6 @@ function leadOf({ predictions, prediction_set: shortlist }, classes) {
 }
 
 function alternatives(labels) {
-  const rest = labels.length - MOST_NAMED;
-  return OR.format(rest > 1 ? [...labels.slice(0, MOST_NAMED), `${rest} others`] : labels);
+  const rest = labels.length - MAX_NAMED;
+  return OR.format(rest > 1 ? [...labels.slice(0, MAX_NAMED), `${rest} others`] : labels);
 }

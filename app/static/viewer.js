@@ -1,4 +1,4 @@
-// The image, with its crops and heat map laid over it.
+// Shows the image, with its crop outlines and heat map on top.
 
 import { isBadFile } from "./api.js";
 import { byId, cssPercent, element, setText, whenChanged } from "./dom.js";
@@ -7,7 +7,7 @@ import { paintHeatmap } from "./heatmap.js";
 
 const paint = whenChanged(paintHeatmap);
 
-/** `answer` and `explanation` are outcomes, or undefined while they are awaited. */
+/** `answer` and `explanation` are values of `Upload.outcome`: undefined while the request is pending. */
 export function showImage(upload, crops, answer, explanation) {
   const { preview } = upload;
   const heat = explanation?.result;
@@ -30,18 +30,18 @@ export function showImage(upload, crops, answer, explanation) {
   }
 
   const caption = [
-    showsHeat && heatInWords(heat),
+    showsHeat && describeHeatmap(heat),
     showsOutlines && (crops === 10 ? "Five crops and their mirror images make ten." : "It sees only the centre crop."),
   ];
   setText("caption", caption.filter(Boolean).join(" "));
 
-  const problem = answer?.result ? problemInWords(preview, explanation) : "";
+  const problem = answer?.result ? describeProblem(preview, explanation) : "";
   byId("view-problem").hidden = !problem;
   setText("view-problem-text", problem);
 }
 
-// Overlays lie only on the server's preview, as a browser may turn or colour the file differently from the model.
-// Until that comes, the file itself is shown if the browser can open it.
+// Overlays are drawn only on the server's preview, since a browser may orient or colour the file differently.
+// Until the preview arrives, the original file is shown, if the browser can open it.
 const showPreview = whenChanged(({ file, fileUrl }, preview) => {
   const url = preview?.url;
   byId("original").hidden = Boolean(url);
@@ -68,12 +68,12 @@ function place(overlay, [left, top, right, bottom], { width, height }) {
   return overlay;
 }
 
-function problemInWords(preview, explanation) {
+function describeProblem(preview, explanation) {
   if (preview?.error) return `No preview, so no overlays. ${preview.error.message}`;
   return explanation?.error ? `No heat map. ${explanation.error.message}` : "";
 }
 
-function heatInWords({ heatmap, explained }) {
+function describeHeatmap({ heatmap, explained }) {
   const anyHeat = heatmap.flat().some((heat) => heat > 0);
   return anyHeat ? `The glow is what looks most like “${explained}”.` : `No one part looks like “${explained}”.`;
 }

@@ -1,1 +1,1 @@
-"""A request body -> the images in it."""
+"""Extracts the images from a request body."""

@@ -1,4 +1,4 @@
-"""Bodies in gzip or deflate."""
+"""gzip and deflate, for request and response bodies."""
 
 import asyncio
 import re
@@ -8,7 +8,7 @@ from typing import Final
 
 from fastapi import Request
 
-from alexserve.app.limits.admission import Reservation, whole
+from alexserve.app.limits.admission import Reservation, read_all
 from alexserve.errors import InvalidRequest
 
 _WINDOW_BITS: Final = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
@@ -17,7 +17,7 @@ _DECLINED: Final = re.compile(r"q=0(\.0*)?")
 
 
 def read_inflated(request: Request, reservation: Reservation) -> AsyncIterator[bytes]:
-    """The body's chunks. What they inflate to counts against the limits, a piece at a time."""
+    """Yields the decompressed body in chunks. Each chunk counts against the size limit and the memory budget."""
     encoding = request.headers.get("content-encoding", "").lower().replace("x-gzip", "gzip")
     if encoding in ("", "identity"):
         return reservation.read(request)
@@ -39,8 +39,8 @@ def compressed(body: bytes, encoding: str) -> bytes:
 
 
 async def _inflated(chunks: AsyncIterator[bytes], encoding: str, reservation: Reservation) -> AsyncIterator[bytes]:
-    # Nothing is inflated until all has arrived, so a stalled upload holds no more than it has sent.
-    body, size = await whole(chunks), 0
+    # Wait for the whole body before inflating, so that a stalled upload holds no more memory than it has sent.
+    body, size = await read_all(chunks), 0
     inflater = zlib.decompressobj(_window_bits(encoding, body))
     try:
         for start in range(0, len(body), _PIECE_BYTES):
@@ -51,7 +51,7 @@ async def _inflated(chunks: AsyncIterator[bytes], encoding: str, reservation: Re
                 reservation.hold(len(piece))
                 yield piece
                 if rest := inflater.unconsumed_tail:
-                    await asyncio.sleep(0)  # a little can inflate for long
+                    await asyncio.sleep(0)  # a small input can take long to inflate, so let other requests run
             if inflater.unused_data:
                 raise InvalidRequest(f"there are more bytes after the end of the {encoding} body")
             await asyncio.sleep(0)
@@ -63,6 +63,6 @@ async def _inflated(chunks: AsyncIterator[bytes], encoding: str, reservation: Re
 
 
 def _window_bits(encoding: str, body: bytes) -> int:
-    """HTTP's deflate has zlib's header (RFC 1950), but the DeflateStream of .NET and others leave it out."""
+    """HTTP's deflate should have a zlib header (RFC 1950), but .NET's DeflateStream and others leave it out."""
     has_header = int.from_bytes(body[:2]) % 31 == 0 and int.from_bytes(body[:1]) % 16 == zlib.DEFLATED
     return -zlib.MAX_WBITS if encoding == "deflate" and not has_header else _WINDOW_BITS[encoding]

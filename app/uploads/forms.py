@@ -1,4 +1,4 @@
-"""The uploads in a form, multipart or URL-encoded, told apart from its text fields."""
+"""Parses multipart and URL-encoded forms, and tells their files from their text fields."""
 
 import binascii
 import logging
@@ -32,8 +32,9 @@ _URL_ENCODED_START: Final = re.compile(rb"[\w.%+-]{1,100}=")
 _URL_ENCODED_FIELD: Final = re.compile(rb"([^&=]*)=?([^&]*)&*")
 _URL_TO_QUOTED_PRINTABLE: Final = bytes.maketrans(b"%+", b"= ")
 _TORCHSERVE_FIELDS: Final = (b"data", b"body")
+_OPTIONS: Final = {name.encode() for name in OPTION_NAMES}
 
-# A malformed form is the caller's news, and would let any caller add warnings to the log.
+# A malformed form is reported to the caller. Logging it too would let any caller fill the log with warnings.
 logging.getLogger("python_multipart").setLevel(logging.ERROR)
 
 
@@ -50,12 +51,12 @@ class Part:
 
     @property
     def family(self) -> bytes:
-        """What `file1` and `file2`, or `file[0]` and `file[1]`, have in common."""
+        """The field name without digits, so that `file1` and `file2`, or `file[0]` and `file[1]`, are grouped."""
         return self.name.translate(None, b"0123456789")
 
     @cached_property
     def filename(self) -> str | None:
-        """`filename*` comes first, as in RFC 6266. Beside it, .NET writes `filename` as in an email (RFC 2047)."""
+        """Prefers `filename*` (RFC 6266). Also decodes a `filename` in email encoding (RFC 2047), as .NET writes it."""
         if b"filename*" in (header := self.headers.get(b"content-disposition", b"")):
             # python-multipart skips any parameter with a star in its name.
             starred = parse_options_header(header.replace(b"filename*", b"starred"))[1].get(b"starred", b"")
@@ -72,12 +73,12 @@ class Part:
 
     @property
     def is_unused_input(self) -> bool:
-        """What a browser sends for a file input in which nothing was chosen."""
+        """Whether this is what a browser sends for a file input with no file chosen."""
         return b"filename" in self._disposition and not self.filename and self.is_empty
 
     @cached_property
     def is_file(self) -> bool:
-        """Whether its own headers or content show it."""
+        """Whether the part's own headers or content show that it is a file."""
         if self.filename or b"filename" in self._disposition or not self.name:
             return True
         if parse_options_header(self.headers.get(b"content-type"))[0] not in _TEXT_FIELD_TYPES:
@@ -110,21 +111,21 @@ class Part:
     def _is_base64(self) -> bool:
         if self.filename:
             return self._transfer_encoding == b"base64"
-        # A token in a text field is base64 too, so it takes the start of a known file to tell.
+        # A token in a text field may be valid base64 too, so require it to start like a known file type.
         start = from_base64(self._head[:32])
         is_file = isinstance(start, bytes) and ((format_of(start) and b"\0" in start) or start.startswith(b"%PDF-"))
         return bool(is_file or _DATA_URL_START.match(self._head))
 
 
-async def read_parts(boundary: bytes, chunks: AsyncIterator[bytes], most_parts: int) -> list[Part]:
+async def read_parts(boundary: bytes, chunks: AsyncIterator[bytes], max_parts: int) -> list[Part]:
     # FormParser would be shorter, but it refuses a part with no name and hides its headers.
     parts: list[Part] = []
     name, value, ended = bytearray(), bytearray(), False
 
     def begin_part() -> None:
         parts.append(Part())
-        if len(parts) > most_parts:
-            raise TooLarge(f"the form is over the limit of {most_parts} parts")
+        if len(parts) > max_parts:
+            raise TooLarge(f"the form is over the limit of {max_parts} parts")
 
     def end_header() -> None:
         parts[-1].headers[bytes(name.lower())] = bytes(value.strip())
@@ -165,11 +166,11 @@ async def read_parts(boundary: bytes, chunks: AsyncIterator[bytes], most_parts: 
     return parts
 
 
-def uploads_among(parts: Sequence[Part]) -> list[Part]:
-    """Text under the same name as a file counts as one too: to skip it would shift the answers that follow."""
+def select_uploads(parts: Sequence[Part]) -> list[Part]:
+    """A text part with the same name as a file counts as an upload, since skipping it would shift later results."""
     parts = [part for part in parts if not part.is_unused_input]
     families = {part.family for part in parts if part.is_file}
-    # Where files have names, an empty part without one is the hidden field that some frameworks put before them.
+    # Some frameworks put an empty hidden field before the files. Skip it if those files have file names.
     named_families = {part.family for part in parts if part.filename}
     _refuse_options(part.name for part in parts if not part.is_file)
     uploads = [
@@ -183,22 +184,22 @@ def uploads_among(parts: Sequence[Part]) -> list[Part]:
 
 
 def has_url_encoded_file(body: bytes) -> bool:
-    """Whether it has a field in which TorchServe's clients send a file."""
-    is_form = _URL_ENCODED_START.match(body) is not None  # curl gives this content type to any file
+    """Whether the body is a form with a `data` or `body` field, which is how TorchServe clients send a file."""
+    is_form = _URL_ENCODED_START.match(body) is not None  # curl labels any raw file as URL-encoded
     return is_form and any(body.startswith(name + b"=") or b"&" + name + b"=" in body for name in _TORCHSERVE_FIELDS)
 
 
-def url_encoded_images(body: bytes, most_fields: int) -> list[NamedImage]:
-    if body.count(b"&") >= most_fields:
-        raise TooLarge(f"the form is over the limit of {most_fields} fields")
+def url_encoded_images(body: bytes, max_fields: int) -> list[NamedImage]:
+    if body.count(b"&") >= max_fields:
+        raise TooLarge(f"the form is over the limit of {max_fields} fields")
     fields = list(_URL_ENCODED_FIELD.finditer(body))
     _refuse_options(each[1] for each in fields)
     return [NamedImage(None, _url_decoded(each[2])) for each in fields if each[1] in _TORCHSERVE_FIELDS]
 
 
 def _url_decoded(value: bytes) -> bytes | UnreadableImage:
-    """A field's value is the file's own bytes, or base64."""
-    # urllib makes an object for each escape, gigabytes in all. Quoted-printable differs only in using = for %.
+    """Decodes a field whose value is either the file's bytes or their base64."""
+    # urllib allocates an object per escape, which can take gigabytes. Quoted-printable is the same, with = for %.
     value = value.rstrip(b"=")
     if b"=" in value:
         return UnreadableImage("this field is not URL-encoded: with curl, use --data-urlencode data@FILE")
@@ -215,7 +216,6 @@ def _starts_a_file(head: bytes) -> bool:
 
 
 def _refuse_options(names: Iterable[bytes]) -> None:
-    options = {option.encode(): option for option in OPTION_NAMES}
     for name in names:
-        if name in options:
-            raise InvalidRequest(f"options go in the URL, not in the form: add ?{options[name]}=...")
+        if name in _OPTIONS:
+            raise InvalidRequest(f"options go in the URL, not in the form: add ?{name.decode()}=...")

@@ -1,7 +1,7 @@
-"""JSON whose long strings are files in base64.
+"""Parses JSON bodies that hold files as long base64 strings.
 
-The long strings are set aside before pydantic reads the rest. Otherwise each of its errors would copy them, at four
-bytes a character if there is one emoji among them, and a 99 MB body could take 1.3 GB.
+Long strings are swapped for placeholders before pydantic sees the JSON. Otherwise each validation error would copy
+them, at four bytes per character if they contain a single emoji, and a 99 MB body could take 1.3 GB.
 """
 
 import base64
@@ -30,15 +30,15 @@ Base64Text = Annotated[
     bytes,
     GetPydanticSchema(lambda *_: core_schema.with_info_after_validator_function(_restored, core_schema.str_schema())),
 ]
-"""The only kind of string that may be long."""
+"""A base64 field. Only these may be longer than `_MAX_TEXT`."""
 
 
-def parse_json(shape: type[Shape], json: bytes, most_values: int, advice: str) -> Shape:
+def parse_json(shape: type[Shape], json: bytes, max_values: int, advice: str) -> Shape:
     try:
-        rest, long_strings = _without_long_strings(json, most_values)
+        rest, long_strings = _without_long_strings(json, max_values)
         # Millions of tiny values would take gigabytes to parse, and each needs a comma.
-        if rest.count(b",") > most_values:
-            raise _too_many_values(most_values)
+        if rest.count(b",") > max_values:
+            raise _too_many_values(max_values)
         parsed = shape.model_validate_json(rest.removeprefix(codecs.BOM_UTF8), context=long_strings)
     except ValidationError as error:
         raise InvalidRequest(f"{first_fault(error)}. {advice}") from None
@@ -47,12 +47,12 @@ def parse_json(shape: type[Shape], json: bytes, most_values: int, advice: str) -
     return parsed
 
 
-def _without_long_strings(json: bytes, most_values: int) -> tuple[bytes, dict[str, bytes]]:
-    """The JSON with a placeholder for each long string, and those strings by their placeholders."""
+def _without_long_strings(json: bytes, max_values: int) -> tuple[bytes, dict[str, bytes]]:
+    """Returns the JSON with a placeholder for each long string, and a map from placeholder to string."""
     pieces: list[bytes] = []
     long_strings: dict[str, bytes] = {}
     done = 0
-    for start, end in _strings(json, most_values):
+    for start, end in _strings(json, max_values):
         if end - start > _MAX_TEXT:
             placeholder = f"<{end - start} bytes at {start}>"
             has_escapes = json.find(b"\\", start, end) >= 0
@@ -63,10 +63,10 @@ def _without_long_strings(json: bytes, most_values: int) -> tuple[bytes, dict[st
     return b"".join([*pieces, json[done:]]), long_strings
 
 
-def _strings(json: bytes, most_values: int) -> Iterator[tuple[int, int]]:
-    """Where each one starts and ends, within its quotes. `find` is many times quicker than a regular expression."""
+def _strings(json: bytes, max_values: int) -> Iterator[tuple[int, int]]:
+    """Yields the start and end of each string's content. `find` is many times faster than a regular expression."""
     start, quote = 0, -1
-    for _ in range(4 * most_values + _MAX_TEXT):  # a key's and a value's, and any in an id
+    for _ in range(4 * max_values + _MAX_TEXT):  # two quotes per key and per value, plus escaped ones in an id
         previous, quote = quote, json.find(b'"', quote + 1)
         if quote < 0:
             return
@@ -75,7 +75,7 @@ def _strings(json: bytes, most_values: int) -> Iterator[tuple[int, int]]:
         elif not (json.endswith(b"\\", 0, quote) and _ends_in_escape(json[previous:quote])):
             yield start, quote
             start = 0
-    raise _too_many_values(most_values)
+    raise _too_many_values(max_values)
 
 
 def _ends_in_escape(text: bytes) -> bool:
@@ -87,7 +87,7 @@ def _too_many_values(limit: int) -> TooLarge:
 
 
 def from_base64(text: bytes) -> bytes | UnreadableImage:
-    """Either alphabet, with or without padding, line breaks and the start of a data URL."""
+    """Accepts the standard or URL-safe alphabet. Padding, line breaks and a data URL prefix are optional."""
     if text.startswith((b"http://", b"https://")):
         return UnreadableImage("this is a URL, and the server downloads nothing: send the file itself as base64")
     if text.startswith(b"data:"):

@@ -1,4 +1,4 @@
-"""The images in a request body: a form, JSON with base64, or a file's own bytes."""
+"""Reads the images from a request body, which may be a form, JSON with base64, or a raw file."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -8,20 +8,20 @@ from typing import Final, TypeVar
 from fastapi import Request
 from python_multipart.multipart import parse_options_header
 
-from alexserve.app.limits.admission import Reservation, whole
+from alexserve.app.limits.admission import Reservation, read_all
 from alexserve.app.schemas import Base64Images
 from alexserve.app.uploads.compression import read_inflated
 from alexserve.app.uploads.forms import (
     MAX_TEXT_FIELDS,
     has_url_encoded_file,
     read_parts,
-    uploads_among,
+    select_uploads,
     url_encoded_images,
 )
 from alexserve.app.uploads.json_bodies import Shape, from_base64, parse_json
 from alexserve.engine.engine import NamedImage
 from alexserve.errors import InvalidRequest, TooLarge, UnreadableImage
-from alexserve.images.formats.detection import HEAD_SIZE, format_of, why_unopened
+from alexserve.images.formats.detection import HEAD_SIZE, format_of, why_unreadable
 
 T = TypeVar("T")
 
@@ -37,8 +37,8 @@ _LOOKALIKES: Final = {
 class UploadReader:
     def __init__(self, max_images: int) -> None:
         self._max_images = max_images
-        self._most_fields = 2 * max_images + MAX_TEXT_FIELDS
-        # Parsing text briefly triples its size and holds the GIL, so more threads would only cost memory.
+        self._max_fields = 2 * max_images + MAX_TEXT_FIELDS
+        # Parsing briefly takes three times the body's size and holds the GIL, so more threads would only cost memory.
         self._parsing_thread = ThreadPoolExecutor(1, "alexserve-parsing")
 
     async def read(self, request: Request, reservation: Reservation) -> list[NamedImage]:
@@ -47,12 +47,12 @@ class UploadReader:
     async def read_with(
         self, from_json: Callable[[bytes], T], request: Request, reservation: Reservation
     ) -> list[NamedImage] | T:
-        """As `read`, for a protocol with JSON of its own."""
+        """Like `read`, for a protocol that has its own JSON format."""
         media_type, parameters = parse_options_header(request.headers.get("content-type"))
         if media_type.startswith(b"multipart/"):
             return await self._read_multipart(parameters.get(b"boundary"), request, reservation)
-        body = await whole(read_inflated(request, reservation))
-        # Many clients set one content type for all their requests, so an image's first bytes overrule it.
+        body = await read_all(read_inflated(request, reservation))
+        # Many clients use one content type for all requests, so trust an image's first bytes over the header.
         if not format_of(head := body[:HEAD_SIZE]):
             if media_type.endswith((b"/json", b"+json")):
                 return await self._in_thread(lambda: from_json(body))
@@ -61,18 +61,18 @@ class UploadReader:
             _refuse_lookalikes(head)
         # Every image format has one of these bytes in its header, and `curl -d` removes them all.
         if media_type == _URL_ENCODED and head and not set(head) & set(b"\0\r\n"):
-            raise UnreadableImage(f"{why_unopened(head)}. Note that `curl -d` damages files: use --data-binary @FILE")
+            raise UnreadableImage(f"{why_unreadable(head)}. Note that `curl -d` damages files: use --data-binary @FILE")
         return [NamedImage(None, body)]
 
     async def parsed(self, parse: Callable[[bytes], T], request: Request, reservation: Reservation) -> T:
-        """What `parse` makes of the whole body, whatever its content type."""
-        body = await whole(read_inflated(request, reservation))
+        """Reads the whole body and calls `parse` on it, whatever the content type."""
+        body = await read_all(read_inflated(request, reservation))
         return await self._in_thread(lambda: parse(body))
 
     def validated(self, shape: type[Shape], json: bytes, advice: str) -> Shape:
-        return parse_json(shape, json, self._most_fields, advice)
+        return parse_json(shape, json, self._max_fields, advice)
 
-    def require_few_enough(self, count: int) -> None:
+    def check_image_count(self, count: int) -> None:
         if count > self._max_images:
             raise TooLarge(f"the request is over the limit of {self._max_images} images")
 
@@ -87,8 +87,8 @@ class UploadReader:
                 "Content-Type says multipart but gives no boundary: "
                 "let the client set it for a form, or use application/octet-stream for a file's own bytes"
             )
-        uploads = uploads_among(await read_parts(boundary, read_inflated(request, reservation), self._most_fields))
-        self.require_few_enough(len(uploads))
+        uploads = select_uploads(await read_parts(boundary, read_inflated(request, reservation), self._max_fields))
+        self.check_image_count(len(uploads))
 
         def images() -> list[NamedImage]:
             return [part.as_image() for part in uploads]
@@ -96,8 +96,8 @@ class UploadReader:
         return await self._in_thread(images) if any(part.needs_decoding for part in uploads) else images()
 
     def _images_in_form(self, body: bytes) -> list[NamedImage]:
-        images = url_encoded_images(body, self._most_fields) if has_url_encoded_file(body) else []
-        self.require_few_enough(len(images))
+        images = url_encoded_images(body, self._max_fields) if has_url_encoded_file(body) else []
+        self.check_image_count(len(images))
         return images
 
     def _images_in_json(self, body: bytes) -> list[NamedImage]:
@@ -105,7 +105,7 @@ class UploadReader:
         if (parsed.image is None) == (not parsed.images):
             raise InvalidRequest(f"the JSON must have either one image or a list of them. {_JSON_ADVICE}")
         texts = parsed.images or [parsed.image or b""]
-        self.require_few_enough(len(texts))
+        self.check_image_count(len(texts))
         return [NamedImage(None, from_base64(text)) for text in texts]
 
 

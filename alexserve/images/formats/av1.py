@@ -1,4 +1,4 @@
-"""How many pixels an AV1 stream really codes. libavif decodes them all, and then scales to the declared size."""
+"""Counts the pixels that an AV1 stream really codes. libavif decodes them all, whatever size the file declares."""
 
 from typing import Final
 
@@ -53,7 +53,7 @@ class _Bits:
 
 
 def _largest_frame(bits: _Bits, file: ImageFile) -> int:
-    """From a sequence header, as section 5.5 of the AV1 specification lays it out."""
+    """The maximum frame area, read from a sequence header (AV1 specification, section 5.5)."""
     bits.take(4)
     if bits.take(1):  # the reduced header of a still image
         bits.take(5)
@@ -67,7 +67,7 @@ def _skip_operating_points(bits: _Bits, file: ImageFile) -> None:
     delay_bits = 0
     if bits.take(1):  # timing
         bits.take(64)
-        if bits.take(1):  # a number of ticks, in a code of variable length
+        if bits.take(1):  # ticks per frame, as a variable-length code
             bits.take(next((zeros for zeros in range(32) if bits.take(1)), 0))
         if bits.take(1):  # a decoder model
             delay_bits = bits.take(5) + 1

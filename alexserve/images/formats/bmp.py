@@ -1,4 +1,4 @@
-"""BMP, which has nothing worth leaving out, so Pillow reads the file itself."""
+"""BMP. It has no metadata worth stripping, so Pillow reads the file directly."""
 
 import struct
 from typing import IO, Final, cast
@@ -35,7 +35,7 @@ class BmpReader(Reader):
                 f"the image is {self.size[0]} x {self.size[1]}, "
                 f"over the limit of {_MAX_RUN_LENGTH_PIXELS / 1e6:g} megapixels for a run-length coded BMP"
             )
-        self.file.most_parts += 2 * (self.pixels + self.size[1])  # two reads for each run, and each row's end
+        self.file.max_parts += 2 * (self.pixels + self.size[1])  # two reads for each run and for each end of row
 
     def load(self) -> Image.Image:
         self.file.seek(0)

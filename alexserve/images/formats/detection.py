@@ -1,4 +1,4 @@
-"""The file formats that reach a decoder, and what to say about any other file."""
+"""Detects a file's format, and explains why any other file is refused."""
 
 from typing import Final
 
@@ -16,7 +16,7 @@ from alexserve.images.formats.webp import WebpReader
 
 pillow_heif.register_heif_opener()
 
-# By Pillow's name for each format. Importing a reader registers its plugin.
+# The keys are Pillow's format names. Importing a reader registers its Pillow plugin.
 READERS: Final[dict[str, type[Reader]]] = {
     "JPEG": JpegReader,
     "PNG": PngReader,
@@ -27,8 +27,7 @@ READERS: Final[dict[str, type[Reader]]] = {
     "BMP": BmpReader,
     "TIFF": TiffReader,
 }
-FORMATS: Final = tuple(READERS)
-SUFFIXES: Final = frozenset({".mpo"} | {suffix for suffix, name in Image.EXTENSION.items() if name in FORMATS})
+SUFFIXES: Final = frozenset({".mpo"} | {suffix for suffix, name in Image.EXTENSION.items() if name in READERS})
 HEAD_SIZE: Final = 512
 
 _ADVICE: Final = "use JPEG, PNG, WebP, AVIF, HEIC, GIF, BMP or TIFF"
@@ -41,11 +40,11 @@ _OTHER_FILES: Final = {
 
 
 def format_of(head: bytes) -> str | None:
-    """The format that a file's first bytes claim."""
-    return next((name for name in FORMATS if (accepts := Image.OPEN[name][1]) and accepts(head) is True), None)
+    """The format that a file's first bytes indicate, if any."""
+    return next((name for name in READERS if (accepts := Image.OPEN[name][1]) and accepts(head) is True), None)
 
 
-def why_unopened(head: bytes) -> str:
+def why_unreadable(head: bytes) -> str:
     if not head:
         return "the file is empty"
     if name := format_of(head):

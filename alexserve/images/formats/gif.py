@@ -20,12 +20,12 @@ class GifReader(Reader):
         while (head := self.file.at(position, 9))[:1] != b",":
             if head[:1] in (b"", b";"):
                 raise EOFError("it has no frame")
-            if head.startswith(b"!\xf9\4"):  # it names the transparent colour
+            if head.startswith(b"!\xf9\4"):  # a graphic control extension, which gives the transparent colour
                 self._control = head[:7] + b"\0"
             position = self._after_blocks(position + 2) if head.startswith(b"!") else position + 1
         left, top, frame_width, frame_height = struct.unpack("<xHHHH", head)
         self.size, self._start = (max(width, left + frame_width), max(height, top + frame_height)), position
-        self.coded_bytes = min(self.file.size - position, self.most_coded_bytes(4))
+        self.coded_bytes = min(self.file.size - position, self.max_coded_bytes(4))
 
     def _after_blocks(self, position: int) -> int:
         while length := int.from_bytes(self.file.at(position, 1)):

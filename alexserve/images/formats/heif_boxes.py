@@ -1,4 +1,4 @@
-"""What the boxes of a HEIC or AVIF file say about its images. Pillow tells only the size of the final one."""
+"""Parses the boxes of a HEIC or AVIF file to find all its images. Pillow only gives the size of the final one."""
 
 import struct
 from collections import defaultdict
@@ -12,7 +12,7 @@ from alexserve.images.formats.reader import ImageFile
 class IsoBox(NamedTuple):
     kind: bytes
     start: int
-    """Of its content."""
+    """The offset of the content, after the box header."""
     end: int
 
 
@@ -24,12 +24,12 @@ class Item:
     kind_at: int = 0
     size: tuple[int, int] = (0, 0)
     nclx: bytes = b""
-    has_rich_samples: bool = False
-    """More than 8 bits, or more colour than 4:2:0."""
+    has_large_samples: bool = False
+    """More than 8 bits per sample, or less chroma subsampling than 4:2:0."""
     extents: list[tuple[int, int]] = field(default_factory=list)
     """The start and length of each piece of its data."""
     inputs: list["Item"] = field(default_factory=list, repr=False)
-    """The tiles or layers that it is made of, and its transparency."""
+    """The tiles or layers that it is made of, and its alpha plane."""
 
 
 class Fields:
@@ -56,7 +56,7 @@ class Container:
         self.tracks: list[Item] = []
         self.primary: Item | None = None
         self.end = 0
-        """Of the last box that a decoder needs."""
+        """The end offset of the last box that a decoder needs."""
         for box in self._boxes(0, file.size):
             if box.kind in (b"meta", b"moov", b"mdat"):
                 self.end = box.end
@@ -128,10 +128,10 @@ class Container:
         elif box.kind == b"colr" and (content := self._file.at(box.start, 11)).startswith(b"nclx"):
             item.nclx = content[4:]
         elif box.kind == b"av1C":
-            item.has_rich_samples = self._file.at(box.start + 2, 1)[0] & 0x4C != 0x0C
+            item.has_large_samples = self._file.at(box.start + 2, 1)[0] & 0x4C != 0x0C
         elif box.kind == b"hvcC":
             chroma_format, extra_bits = self._file.at(box.start + 16, 2)
-            item.has_rich_samples = chroma_format & 3 > 1 or extra_bits & 7 > 0
+            item.has_large_samples = chroma_format & 3 > 1 or extra_bits & 7 > 0
 
     def _read_references(self, iref: IsoBox) -> None:
         id_size = 4 if self._file.at(iref.start, 1)[0] else 2
@@ -144,16 +144,15 @@ class Container:
                     whole.inputs.append(part)
 
     def _first_frame(self, trak: IsoBox) -> Iterator[Item]:
-        """Nothing for a track of another codec, which is never decoded."""
+        """Yields nothing for a track that is not AV1, since those are never decoded."""
         for stbl in self._children(trak, b"mdia", b"minf", b"stbl"):
             tables = {box.kind: box.start for box in self._boxes(stbl.start, stbl.end)}
             description = self._file.at(tables[b"stsd"], 1024)
             if b"av01" not in description:
                 continue
             width, height = struct.unpack(">H2xH2x", self._file.at(next(self._children(trak, b"tkhd")).end - 8, 8))
-            start = (
-                self._file.at(tables[b"co64"] + 8, 8) if b"co64" in tables else self._file.at(tables[b"stco"] + 8, 4)
-            )
+            offsets, offset_size = (tables[b"co64"], 8) if b"co64" in tables else (tables[b"stco"], 4)
+            start = self._file.at(offsets + 8, offset_size)
             same_length, first_length = struct.unpack(">4xI4xI", self._file.at(tables[b"stsz"], 16))
             nclx = description.partition(b"colrnclx")[2][:7]
             extent = int.from_bytes(start), same_length or first_length

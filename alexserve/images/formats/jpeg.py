@@ -13,7 +13,7 @@ from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile
 
 from alexserve.errors import TooLarge, UnreadableImage
-from alexserve.images.formats.reader import LARGEST_METADATA, ImageFile, Reader, loaded, require_bytes
+from alexserve.images.formats.reader import MAX_METADATA, ImageFile, Reader, loaded, require_bytes
 from alexserve.images.formats.tiff_tags import exif_orientation
 from alexserve.images.preprocessing import IMAGE_SIZE
 
@@ -28,8 +28,8 @@ _JFIF: Final = b"\xff\xe0\0\x10JFIF\0\1\1\0\0\1\0\1\0\0"
 _END: Final = b"\xff\xd9"
 _MODES: Final = {1: ("L", "GRAY"), 3: ("RGBX", "RGBX"), 4: ("CMYK", "CMYK")}  # Pillow's name, and simplejpeg's
 _SEARCH_BLOCK: Final = 1 << 15
-_LARGEST_HEADER: Final = 1 << 18  # without its metadata
-# libjpeg can decode at 1/2, 1/4 or 1/8 size. Stopping at twice the size wanted leaves the antialiasing to the resize.
+_MAX_HEADER: Final = 1 << 18  # without its metadata
+# libjpeg can decode at 1/2, 1/4 or 1/8 size. Stay at twice the target size or more, so that the resize can antialias.
 _MIN_SIDE: Final = 2 * IMAGE_SIZE
 
 
@@ -44,7 +44,7 @@ class JpegReader(Reader):
             if marker in _TABLES or marker in _FRAMES:
                 self._header += (segment := self.file.at(start - 4, length + 4))
                 self.file.count_parts(length >> 10)
-                require_bytes("the JPEG file's header", len(self._header), _LARGEST_HEADER)
+                require_bytes("the JPEG file's header", len(self._header), _MAX_HEADER)
                 if marker in _FRAMES and not self._kind:
                     self._read_frame(marker, segment[4:])
             elif marker in (_APP0, _APP1, _APP2, _APP14):
@@ -55,7 +55,7 @@ class JpegReader(Reader):
             raise ValueError("it has no frame header")
         self._start = start - 4
         self._has_many_scans = self._kind in _PROGRESSIVE or self.file.at(start, 1)[0] < len(self._components)
-        self.coded_bytes = min(self.file.size - self._start, self.most_coded_bytes(8))
+        self.coded_bytes = min(self.file.size - self._start, self.max_coded_bytes(8))
 
     def _read_frame(self, marker: int, frame: bytes) -> None:
         bits, height, width, count = struct.unpack_from(">BHHB", frame)
@@ -80,26 +80,26 @@ class JpegReader(Reader):
             self._profile.append((start + 12, length - 12))
 
     def peak_bytes(self) -> float:
-        coefficients = 2 * self._samples_per_pixel if self._has_many_scans else 0  # at full size, however it is reduced
+        coefficients = 2 * self._samples_per_pixel if self._has_many_scans else 0  # full size, even when reduced
         return self.pixels * (4 / self.reduction**2 + coefficients) + 2 * self.coded_bytes
 
     def seconds(self) -> float:
         per_pixel = 1e-9 + (4e-8 if self._mode == "CMYK" else 5e-9) / self.reduction**2
         if self._has_many_scans:
             scans = self.file.at(self._start, _SEARCH_BLOCK).count(b"\xff\xda")
-            per_pixel += 6e-10 * min(max(scans, 10), self._most_scans())
+            per_pixel += 6e-10 * min(max(scans, 10), self._max_scans())
         per_byte = 8e-9 if self._kind in _HUFFMAN_SEQUENTIAL else 3e-8 if self._kind < 0xC8 else 2e-7
         return self.pixels * per_pixel + self.coded_bytes * per_byte
 
-    def _most_scans(self) -> int:
-        """Each costs a pass over the whole image, however few bytes it has. Encoders write up to 18."""
+    def _max_scans(self) -> int:
+        """Each scan costs a pass over the whole image, however few bytes it has. Real encoders write up to 18."""
         return min(100, max(32, 500_000_000 // self.pixels))
 
     def inspect(self) -> None:
         if not self._has_many_scans:
             return
         unfinished = {component: set(range(64)) for component in self._components}
-        scans, limit = 0, self._most_scans()
+        scans, limit = 0, self._max_scans()
         for marker, start, length in _segments(self.file, self._start, self._start + self.coded_bytes, 1 << 14):
             if marker != _SOS:
                 continue
@@ -107,7 +107,7 @@ class JpegReader(Reader):
                 raise TooLarge(f"the JPEG has more than {limit} scans, which is the limit for an image of its size")
             scan = self.file.at(start, length)
             first, last, bits = scan[-3:] if self._kind in _PROGRESSIVE else (0, 63, 0)
-            if bits & 15 == 0:  # it brings these coefficients their lowest bit
+            if bits & 15 == 0:  # this scan has the last bit of these coefficients
                 for component in unfinished.keys() & scan[1:-3:2]:
                     unfinished[component].difference_update(range(first, last + 1))
         if any(unfinished.values()):
@@ -119,24 +119,24 @@ class JpegReader(Reader):
         if self.file.at(self._start + max(0, self.coded_bytes - 1024), 1024) == bytes(1024):
             # An interrupted download can leave zeros, which would decode as pixels.
             stream.seek(stream.truncate(len(stream.getvalue().rstrip(b"\0"))))
-        stream.write(_END)  # viewers do without it, but libjpeg does not
+        stream.write(_END)  # viewers accept a file with no end marker, but libjpeg does not
         image = self._decode(stream.getvalue())
         self.orientation = exif_orientation(b"".join(self.file.at(*part) for part in self._exif[:16]))
-        if 0 < len(self._profile) < 256 and sum(length for _, length in self._profile) <= LARGEST_METADATA:
-            parts = sorted(self.file.at(*part) for part in self._profile)  # each starts with its number, and the count
+        if 0 < len(self._profile) < 256 and sum(length for _, length in self._profile) <= MAX_METADATA:
+            parts = sorted(self.file.at(*part) for part in self._profile)  # each starts with its index, then the count
             if parts[0][1] == len(parts):
                 image.info["icc_profile"] = b"".join(part[2:] for part in parts)
         return image
 
     def _decode(self, data: bytes) -> Image.Image:
-        """Pillow hides libjpeg's warnings, and so makes up the rest of an image whose data ends early."""
+        """Tries simplejpeg first: Pillow hides libjpeg's warnings, and silently fills in a truncated image."""
         if self._kind != _LOSSLESS:
             try:
                 return self._decode_strictly(data)
             except ValueError as warning:
                 if self._has_many_scans and re.search("premature end|instead of RST", str(warning), re.IGNORECASE):
                     raise EOFError("a scan ends early") from warning
-        # Most warnings are about faults that do not show.
+        # Most warnings are about harmless faults, so fall back to Pillow.
         if self._kind in _HUFFMAN_SEQUENTIAL and not self._has_many_scans:
             # With no marker after the scan, Pillow notices when data runs out. libjpeg reads 8 bytes ahead.
             end = _find_marker(ImageFile(BytesIO(data)), len(self._header) + 4, len(data))
@@ -147,8 +147,8 @@ class JpegReader(Reader):
 
     def _decode_strictly(self, data: bytes) -> Image.Image:
         width, height = (math.ceil(side / self.reduction) for side in self.size)
-        least_width, least_height = (width, height) if self.reduction > 1 else (0, 0)
-        pixels = simplejpeg.decode_jpeg(data, self._colorspace, min_width=least_width, min_height=least_height)
+        min_width, min_height = (width, height) if self.reduction > 1 else (0, 0)
+        pixels = simplejpeg.decode_jpeg(data, self._colorspace, min_width=min_width, min_height=min_height)
         if pixels.shape[:2] != (height, width):
             raise ValueError("simplejpeg chose another size")
         if self._mode == "CMYK":
@@ -157,14 +157,14 @@ class JpegReader(Reader):
 
 
 def _segments(file: ImageFile, position: int, end: int, bytes_per_part: int) -> Iterator[tuple[int, int, int]]:
-    """Each one's marker, and the start and length of its content, up to the end marker.
+    """Yields each segment's marker, content offset and content length, up to the end marker.
 
-    What lies between them, which is junk or a scan's data, counts towards the file's limit on parts.
+    The bytes between segments (junk or scan data) count towards the file's limit on parts.
     """
     while position < end:
         head = file.at(position, 4)
         if not _MARKER.match(head):
-            found = _find_marker(file, position, min(end, position + bytes_per_part * file.most_parts))
+            found = _find_marker(file, position, min(end, position + bytes_per_part * file.max_parts))
             file.count_parts((found - position) // bytes_per_part)
             position = found
         elif head[1] == _EOI or len(head) < 4:
@@ -176,7 +176,7 @@ def _segments(file: ImageFile, position: int, end: int, bytes_per_part: int) -> 
 
 
 def _find_marker(file: ImageFile, start: int, end: int) -> int:
-    """Where the next one starts, or else `end`."""
+    """The offset of the next marker, or `end` if there is none."""
     for position in range(start, end, _SEARCH_BLOCK):
         if found := _MARKER.search(file.at(position, min(_SEARCH_BLOCK, end - position) + 1)):
             return position + found.start()

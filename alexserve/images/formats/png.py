@@ -11,7 +11,7 @@ from PIL import Image
 from PIL.PngImagePlugin import PngImageFile
 
 from alexserve.images.cicp import Cicp
-from alexserve.images.formats.reader import LARGEST_METADATA, Reader, loaded
+from alexserve.images.formats.reader import MAX_METADATA, Reader, loaded
 from alexserve.images.formats.tiff_tags import exif_orientation
 
 _HEADER_END: Final = 33
@@ -30,7 +30,7 @@ class PngReader(Reader):
         if kind != b"IHDR" or self._colour_type not in _CHANNELS:
             raise ValueError("it does not start with a valid IHDR chunk")
         self.size = width, height
-        self.coded_bytes = min(self.file.size, self.most_coded_bytes(16))
+        self.coded_bytes = min(self.file.size, self.max_coded_bytes(16))
         self.seconds_per_pixel = 1e-8 + 4e-10 * bits * _CHANNELS[self._colour_type]
 
     def load(self) -> Image.Image:
@@ -48,18 +48,16 @@ class PngReader(Reader):
         if len(metadata.get(b"tRNS", b"")) not in _TRANSPARENCY_LENGTHS.get(self._colour_type, ()):
             metadata[b"tRNS"] = b""
         stream.writelines(_chunk(kind, metadata[kind]) for kind in (b"PLTE", b"tRNS") if metadata.get(kind))
-        stream.write(b"\x7f\xff\xff\xffIDAT")  # one chunk for all that follows
+        stream.write(b"\x7f\xff\xff\xffIDAT")  # a single IDAT chunk of maximum length holds all the pixel data
         end = stream.tell() + self.coded_bytes
         for start, length in pixel_chunks:
             self.file.copy(start, min(length, end - stream.tell()), stream)
         image = _decode(stream)
 
         self.orientation = exif_orientation(metadata.get(b"eXIf") or _exif_in_text(metadata))
-        if (
-            len(cicp := metadata.get(b"cICP", b"")) == 4
-            and (colours := Cicp(cicp[0], cicp[1], bool(cicp[3]))).is_known()
-        ):
-            image.info["cicp"] = colours  # in PNG, it overrides a profile
+        cicp = metadata.get(b"cICP", b"")
+        if len(cicp) == 4 and (colours := Cicp(cicp[0], cicp[1], bool(cicp[3]))).is_known():
+            image.info["cicp"] = colours  # in PNG, cICP overrides an ICC profile
         elif profile := metadata.get(b"iCCP"):
             image.info["icc_profile"] = _inflated(profile)
         return image
@@ -74,7 +72,7 @@ class PngReader(Reader):
             position += length + 12
 
     def _content(self, kind: bytes, start: int, length: int) -> bytes:
-        """Empty if its checksum is wrong. Viewers pass over such a chunk, unless the pixels need it."""
+        """Empty if the chunk's checksum is wrong. Viewers ignore such a chunk, unless it is the palette."""
         content = self.file.at(start, length)
         if struct.pack(">I", zlib.crc32(content, zlib.crc32(kind))) == self.file.at(start + length, 4):
             return content
@@ -84,19 +82,19 @@ class PngReader(Reader):
 
 
 def _decode(stream: BytesIO) -> Image.Image:
-    """Pillow leaves rows blank when the data has too few. Marks that outlive decoding give that away."""
+    """Pillow silently leaves missing rows blank. To notice, mark the last rows and check that they get overwritten."""
     unwritten = None
-    for mark in (165, 90):  # a pixel may happen to equal one of them, but not both
+    for mark in (165, 90):  # a real pixel may equal one mark, but not both
         stream.seek(0)
         image = PngImageFile(stream)
         image.im = canvas = Image.new(image.mode, image.size, None).im
         # An interlaced image ends with its last odd row.
-        places = unwritten or [(image.width - 1, max(0, image.height - rows)) for rows in (1, 2)]
-        for place in places:
-            canvas.putpixel(place, mark)
-        marked = canvas.getpixel(places[0])
+        probes = unwritten or [(image.width - 1, max(0, image.height - rows)) for rows in (1, 2)]
+        for probe in probes:
+            canvas.putpixel(probe, mark)
+        marked = canvas.getpixel(probes[0])
         loaded(image)
-        if not (unwritten := [place for place in places if canvas.getpixel(place) == marked]):
+        if not (unwritten := [probe for probe in probes if canvas.getpixel(probe) == marked]):
             return image
         del image, canvas
     raise EOFError("its last rows are missing")
@@ -107,9 +105,9 @@ def _chunk(kind: bytes, content: bytes) -> bytes:
 
 
 def _inflated(content: bytes) -> bytes:
-    """What follows a chunk's keyword and compression method. It stops just over the limit, for the caller to see."""
+    """Inflates what follows a chunk's keyword and method. Stops one byte over the limit, so the caller can refuse."""
     try:
-        return zlib.decompressobj().decompress(content.partition(b"\0")[2][1:], LARGEST_METADATA + 1)
+        return zlib.decompressobj().decompress(content.partition(b"\0")[2][1:], MAX_METADATA + 1)
     except zlib.error:
         return b""
 

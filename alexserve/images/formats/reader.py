@@ -1,7 +1,7 @@
-"""What the readers of all formats share.
+"""The base class and helpers of the format readers.
 
-A reader learns an image's size and cost from its header, and then hands its codec a copy of the file with only the
-parts that decide the pixels. The rest is skipped unread, so padding and metadata can neither cost much nor do harm.
+A reader gets an image's size and decoding cost from its header. It then gives the codec a copy of the file with only
+the parts that affect the pixels. The rest is never read, so padding and metadata cannot slow or break the codec.
 """
 
 import math
@@ -15,7 +15,7 @@ from PIL import Image
 
 from alexserve.errors import TooLarge
 
-LARGEST_METADATA: Final = 1 << 24
+MAX_METADATA: Final = 1 << 24
 _MAX_PARTS: Final = 1 << 16
 _BYTES_PER_FURTHER_PART: Final = 8192  # libpng's usual chunk
 _BLOCK: Final = 1 << 20
@@ -26,40 +26,40 @@ class TooManyParts(TooLarge):
 
 
 class ImageFile:
-    """Random access to a file, with a limit on how many parts of it Python code may visit."""
+    """Random access to a file. Limits how many parts (chunks, markers, entries) are read, to bound parsing time."""
 
-    def __init__(self, file: BinaryIO, most_parts: int | None = None) -> None:
+    def __init__(self, file: BinaryIO, max_parts: int | None = None) -> None:
         self.size = file.seek(0, os.SEEK_END)
-        self.most_parts = most_parts or _MAX_PARTS + min(self.size, 1 << 30) // _BYTES_PER_FURTHER_PART
+        self.max_parts = max_parts or _MAX_PARTS + min(self.size, 1 << 30) // _BYTES_PER_FURTHER_PART
         self.stream, self._parts = file, 0
 
     def count_parts(self, count: int = 1) -> None:
         self._parts += count
-        if self._parts > self.most_parts:
+        if self._parts > self.max_parts:
             raise TooManyParts(
-                f"the file has too many chunks, markers or entries: reading is limited to {self.most_parts:,} of them"
+                f"the file has too many chunks, markers or entries: reading is limited to {self.max_parts:,} of them"
             )
         if self._parts % 256 < count:
-            time.sleep(0)  # hands the GIL over, for which other threads would wait 5 ms each time
+            time.sleep(0)  # release the GIL, or other threads would wait 5 ms for it each time
 
     def at(self, start: int, length: int) -> bytes:
-        """Fewer bytes where the file ends."""
+        """Returns fewer than `length` bytes if the file ends first."""
         self.stream.seek(min(start, self.size))
         return self.read(length)
 
     def copy(self, start: int, length: int, target: BytesIO) -> None:
-        """In blocks, so that other threads get the GIL in between."""
+        """Copies in blocks, so that other threads can take the GIL in between."""
         end = min(start + length, self.size)
         for position in range(start, end, _BLOCK):
             self.stream.seek(position)
             target.write(self.stream.read(min(_BLOCK, end - position)))
 
-    # With these three, Pillow can read it as a file.
+    # read, seek and tell let Pillow use this as a file object.
     def read(self, length: int) -> bytes:
         self.count_parts()
-        if length > LARGEST_METADATA:
-            require_bytes("a part of the file", min(length, self.size - self.tell()), LARGEST_METADATA)
-        return self.stream.read(min(length, LARGEST_METADATA))
+        if length > MAX_METADATA:
+            require_bytes("a part of the file", min(length, self.size - self.tell()), MAX_METADATA)
+        return self.stream.read(min(length, MAX_METADATA))
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         return self.stream.seek(offset, whence)
@@ -69,16 +69,16 @@ class ImageFile:
 
 
 class Reader(ABC):
-    """One image in one format. Making a reader looks only at the header."""
+    """Reads one image in one format. The constructor reads only the header."""
 
     size: tuple[int, int]
-    """As stored, before `orientation`."""
+    """The size as stored, before `orientation` is applied."""
     orientation = 1
     """The EXIF orientation that is still to be applied to what `load` returns."""
     reduction = 1
-    """How many times smaller than `size` it is decoded, rounded up."""
+    """`load` returns an image this many times smaller than `size`, rounded up."""
     coded_bytes = 0
-    """The most that `load` copies from the file."""
+    """The most bytes that `load` copies from the file."""
 
     # Measured on photos. Pillow itself takes four bytes a pixel, and most codecs hold copies of their own.
     bytes_per_pixel: float = 4
@@ -93,14 +93,14 @@ class Reader(ABC):
     def read_header(self) -> None: ...
 
     def inspect(self) -> None:  # noqa: B027 (most formats have nothing to add)
-        """Refuses what takes more than the header to find, before any memory is set aside."""
+        """Runs the checks that need more than the header, before any memory is reserved."""
 
     @abstractmethod
     def load(self) -> Image.Image: ...
 
     @property
     def pixels(self) -> int:
-        """How many the codec works on."""
+        """The number of pixels that the codec decodes, which tiles can make larger than the image."""
         return math.prod(self.size)
 
     def peak_bytes(self) -> float:
@@ -109,12 +109,12 @@ class Reader(ABC):
     def seconds(self) -> float:
         return self.pixels * self.seconds_per_pixel + self.coded_bytes * self.seconds_per_byte
 
-    def most_coded_bytes(self, per_pixel: int) -> int:
-        """More than any encoder needs for an image of this size."""
+    def max_coded_bytes(self, per_pixel: int) -> int:
+        """An upper bound on what any encoder needs for an image of this size."""
         return (4 << 20) + per_pixel * math.prod(self.size)
 
-    def require_little_waste(self, what: str) -> None:
-        """Tiles overhang an image's edges, and transparency is coded apart, but only so far."""
+    def check_coded_pixels(self, what: str) -> None:
+        """Tile overhang and alpha planes add pixels to decode. Refuses a file that has far more than is plausible."""
         width, height = self.size
         if self.pixels > (limit := 4 * width * height + 4096**2):
             raise TooLarge(
@@ -129,6 +129,6 @@ def require_bytes(what: str, size: int, limit: int) -> None:
 
 
 def loaded(image: Image.Image) -> Image.Image:
-    image.decodermaxblock = _BLOCK  # type: ignore[attr-defined]  # after each read, a worker must wait for the GIL again
+    image.decodermaxblock = _BLOCK  # type: ignore[attr-defined]  # fewer reads, so fewer waits for the GIL
     image.load()
     return image

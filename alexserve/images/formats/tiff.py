@@ -17,20 +17,20 @@ from alexserve.images.formats.reader import ImageFile, Reader, require_bytes
 from alexserve.images.formats.tiff_tags import Directory, Tag, longs, replace_directory
 from alexserve.images.resizing import crop
 
-# libtiff prints its errors, which Pillow raises as well. Where it is linked statically, it cannot be reached.
+# Stop libtiff printing the errors that Pillow also raises. This is not possible if libtiff is linked statically.
 with suppress(AttributeError, OSError):
     ctypes.CDLL(Image.core.__file__).TIFFSetErrorHandler(None)  # type: ignore[attr-defined]
 
 _FAX_OPTIONS: Final = (292, 293)
 _OLD_JPEG_TABLES: Final = range(512, 522)
 _YCBCR: Final = range(529, 533)
-_DESCRIBING_PIXELS: Final = (
+_PIXEL_TAGS: Final = (
     *(Tiff.BITSPERSAMPLE, Tiff.SAMPLESPERPIXEL, Tiff.SAMPLEFORMAT, Tiff.EXTRASAMPLES, Tiff.FILLORDER),
     *(Tiff.PHOTOMETRIC_INTERPRETATION, Tiff.COLORMAP, Tiff.COMPRESSION, Tiff.PREDICTOR, Tiff.JPEGTABLES),
     *(ExifTags.Base.Orientation, *_FAX_OPTIONS, *_OLD_JPEG_TABLES, *_YCBCR),
 )
-_MAX_VALUES: Final = {  # Pillow warns of a tag with more than it expects
-    tag: 4096 if tag == Tiff.JPEGTABLES else TiffTags.lookup(tag).length or 4096 for tag in _DESCRIBING_PIXELS
+_MAX_VALUES: Final = {  # Pillow warns if a tag has more values than it expects
+    tag: 4096 if tag == Tiff.JPEGTABLES else TiffTags.lookup(tag).length or 4096 for tag in _PIXEL_TAGS
 }
 _UNCOMPRESSED, _OLD_JPEG = 1, 6
 _BYTE_CODECS: Final = {_UNCOMPRESSED, 5, 8, 32773, 32946, 34925, 50000}  # LZW, Deflate, PackBits, LZMA and Zstandard
@@ -39,11 +39,11 @@ _UNSIGNED, _SIGNED, _FLOAT = 1, 2, 3
 _HORIZONTAL_PREDICTOR, _FLOAT_PREDICTOR = 2, 3
 _MODES: Final = {0: "L", 1: "L", 2: "RGB", 5: "CMYK"}  # by photometric interpretation
 _BLOCK_BYTES: Final = 1 << 20
-_LARGEST: Final = 4_000_000_000  # the rewritten file has offsets of 32 bits
+_MAX_FILE: Final = 4_000_000_000  # the rewritten file has offsets of 32 bits
 
 
 class TiffReader(Reader):
-    """A segment is a strip or a tile."""
+    """In this class, a segment means a strip or a tile."""
 
     seconds_per_byte = 1.5e-8
 
@@ -65,17 +65,17 @@ class TiffReader(Reader):
         self._row_bytes = math.ceil(self._segment[0] * self._samples // self._planes * self._bits / 8)
         self._rows = self._across * self._down * self._segment[1] if self._is_tiled else height
         self._raw_bytes = self._planes * self._rows * self._row_bytes
-        self.coded_bytes = min(self.file.size, self._most_bytes())
+        self.coded_bytes = min(self.file.size, self._max_page_bytes())
 
     @property
     def pixels(self) -> int:
         return self._segment[0] * self._rows
 
-    def _most_bytes(self) -> int:
-        return min((128 << 20) + 2 * self._raw_bytes, _LARGEST)
+    def _max_page_bytes(self) -> int:
+        return min((128 << 20) + 2 * self._raw_bytes, _MAX_FILE)
 
     def peak_bytes(self) -> float:
-        raw_copies = (self._compression != _UNCOMPRESSED) + self._needs_own_layout()
+        raw_copies = (self._compression != _UNCOMPRESSED) + self._needs_unpacking()
         return 8 * self.pixels + self.coded_bytes + raw_copies * self._raw_bytes
 
     def seconds(self) -> float:
@@ -86,8 +86,8 @@ class TiffReader(Reader):
             raise UnreadableImage(SIGNED_LEVELS)
         if self._compression not in _BYTE_CODECS | _IMAGE_CODECS:
             raise UnreadableImage(f"the TIFF's compression (number {self._compression}) cannot be read: use LZW or ZIP")
-        self.require_little_waste(f"the TIFF's tiles of {self._segment[0]} x {self._segment[1]} cover")
-        require_bytes("the TIFF's pixel data", self._raw_bytes, min((128 << 20) + 48 * math.prod(self.size), _LARGEST))
+        self.check_coded_pixels(f"the TIFF's tiles of {self._segment[0]} x {self._segment[1]} cover")
+        require_bytes("the TIFF's pixel data", self._raw_bytes, min((128 << 20) + 48 * math.prod(self.size), _MAX_FILE))
         self._locate_segments()
 
     def _locate_segments(self) -> None:
@@ -101,10 +101,10 @@ class TiffReader(Reader):
             raise TooLarge(f"the TIFF has {count:,} strips or tiles, over the limit of {limit:,} for its size")
         if self._planes > 1 and count > needed:
             raise ValueError("it has more strips or tiles than its planes can hold")
-        self._places = {tag: tags.tag(tag, needed).values for tag in (offsets, lengths) if tags.count(tag)}
-        if self._compression != _OLD_JPEG:  # which has its data elsewhere, too
-            self._offsets = self._places.get(offsets, np.empty(0)).astype(float)
-            self._lengths = self._places.get(lengths, np.empty(0)).astype(float)
+        self._segment_tags = {tag: tags.tag(tag, needed).values for tag in (offsets, lengths) if tags.count(tag)}
+        if self._compression != _OLD_JPEG:  # old-style JPEG also keeps data outside its segments
+            self._offsets = self._segment_tags.get(offsets, np.empty(0)).astype(float)
+            self._lengths = self._segment_tags.get(lengths, np.empty(0)).astype(float)
             if len(self._offsets) < needed or self._offsets.max() >= self.file.size:
                 raise EOFError("some of its strips or tiles are missing")
             if self._compression == _UNCOMPRESSED:  # writers often get these lengths wrong
@@ -115,45 +115,44 @@ class TiffReader(Reader):
             self.coded_bytes = int(ends.max())
             # Segments may overlap, so their sum is not bounded by the file's size.
             work = max(self.coded_bytes, int((ends - self._offsets).sum()))
-            require_bytes("the TIFF's first page", work, self._most_bytes())
+            require_bytes("the TIFF's first page", work, self._max_page_bytes())
 
     def load(self) -> Image.Image:
         self.file.copy(0, self.coded_bytes, stream := BytesIO())
         stream.write(bytes(max(0, 8 - stream.tell())))
         if self._compression == _UNCOMPRESSED:
             self._require_whole_rows()
-        image = self._from_samples(stream) if self._needs_own_layout() else self._by_pillow(stream)
+        image = self._from_samples(stream) if self._needs_unpacking() else self._decode_with_pillow(stream)
         if self._tags.count(Tiff.ICCPROFILE):
             image.info["icc_profile"] = self._tags.tag(Tiff.ICCPROFILE).values.tobytes()
         return image
 
     def _require_whole_rows(self) -> None:
-        """Pillow would read on into the directory that is appended."""
+        """Without this check, Pillow would read the directory that we append as if it were pixels."""
         rows = np.minimum(self._segment[1], self.size[1] - np.arange(self._down) * self._segment[1])
         lengths = np.tile(rows.repeat(self._across), self._planes) * self._row_bytes
         if (self._offsets + lengths).max() > self.file.size:
             raise EOFError("it ends within its pixels")
 
-    def _needs_own_layout(self) -> bool:
+    def _needs_unpacking(self) -> bool:
         """Pillow refuses or misreads floats, separate planes, and deep grey with transparency."""
         if self._photometric not in _MODES or self._compression not in _BYTE_CODECS:
             return False
         if self._format == _FLOAT:
             return self._bits in (16, 32, 64)
-        is_plain = (
-            self._format == _UNSIGNED and self._bits in (8, 16) and self._samples >= len(_MODES[self._photometric])
-        )
-        return is_plain and (self._planes > 1 or (self._bits, self._samples) == (16, 2))
+        is_plain = self._format == _UNSIGNED and self._bits in (8, 16)
+        has_all_colours = self._samples >= len(_MODES[self._photometric])
+        return is_plain and has_all_colours and (self._planes > 1 or (self._bits, self._samples) == (16, 2))
 
-    def _by_pillow(self, stream: BytesIO) -> Image.Image:
-        tags = {tag: self._tags.tag(tag, most) for tag, most in _MAX_VALUES.items() if self._tags.count(tag)}
-        tags |= {tag: Tag(TiffTags.LONG, values) for tag, values in self._places.items()}
+    def _decode_with_pillow(self, stream: BytesIO) -> Image.Image:
+        tags = {tag: self._tags.tag(tag, limit) for tag, limit in _MAX_VALUES.items() if self._tags.count(tag)}
+        tags |= {tag: Tag(TiffTags.LONG, values) for tag, values in self._segment_tags.items()}
         tags[Tiff.PLANAR_CONFIGURATION] = longs(2 if self._planes > 1 else 1)
         if self._is_tiled:
             tags |= {Tiff.TILEWIDTH: longs(self._segment[0]), Tiff.TILELENGTH: longs(self._segment[1])}
         else:
             tags[Tiff.ROWSPERSTRIP] = longs(self._segment[1])
-        if self._planes > 1 or self._samples <= Tiff.MAX_SAMPLESPERPIXEL:  # Pillow would log its refusal of more
+        if self._planes > 1 or self._samples <= Tiff.MAX_SAMPLESPERPIXEL:  # with more, Pillow logs an error
             with suppress(SyntaxError):
                 return self._decode(stream, self.size, tags)
         raise UnreadableImage(
@@ -164,11 +163,11 @@ class TiffReader(Reader):
     def _decode(self, stream: BytesIO, size: tuple[int, int], tags: dict[int, Tag]) -> Image.Image:
         tags = tags | {Tiff.IMAGEWIDTH: longs(size[0]), Tiff.IMAGELENGTH: longs(size[1])}
         replace_directory(stream, self._tags.order, tags)
-        # Pillow loops over uncompressed segments in Python, and the wrapper lets other threads in.
+        # Pillow loops over uncompressed segments in Python. ImageFile releases the GIL now and then.
         file: Any = ImageFile(stream, 1 << 30) if self._compression == _UNCOMPRESSED else stream
         file.seek(0)
         image = Tiff.TiffImageFile(file)
-        image.im = Image.new(image.mode, size, None).im  # or else Pillow would apply its process-wide pixel limit
+        image.im = Image.new(image.mode, size, None).im  # preallocating bypasses Pillow's process-wide pixel limit
         image.decodermaxblock = min(_BLOCK_BYTES, self._row_bytes * self._segment[1])
         try:
             image.load()
@@ -201,7 +200,7 @@ class TiffReader(Reader):
         return image
 
     def _plane_as_bytes(self, stream: BytesIO, plane: int) -> Image.Image:
-        """Described as 8-bit grey strips, any segments come back from libtiff as their decompressed bytes."""
+        """Describes the segments as 8-bit grey strips, so that libtiff returns their decompressed bytes unchanged."""
         count = self._across * self._down
         own = slice(plane * count, (plane + 1) * count)
         tags = {
@@ -219,7 +218,7 @@ class TiffReader(Reader):
         """Rows of bytes -> [rows, pixels, samples] of 8 bits."""
         size, order, shape = self._bits // 8, self._tags.order, (len(rows), -1, self._samples // self._planes)
         predictor = self._tags.first(Tiff.PREDICTOR) if self._compression not in (_UNCOMPRESSED, 32773) else 1
-        if predictor == _FLOAT_PREDICTOR:  # differences of bytes, with each row's most significant ones first
+        if predictor == _FLOAT_PREDICTOR:  # byte-wise differences, with each row's most significant bytes first
             by_significance = rows.reshape(shape).cumsum(1, np.uint8).reshape(len(rows), size, -1)
             rows, order = np.ascontiguousarray(by_significance.swapaxes(1, 2)).reshape(len(rows), -1), ">"
         samples = rows.view(f"{order}u{size}").astype(f"u{size}").reshape(shape)

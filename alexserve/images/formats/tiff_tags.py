@@ -1,4 +1,4 @@
-"""The first directory of tags in a TIFF file, which is also how EXIF is laid out.
+"""Reads and rewrites the first tag directory (IFD) of a TIFF file. EXIF has the same layout.
 
 Pillow's own parser loads every tag however large, warns about damage, and cannot read a big-endian BigTIFF.
 """
@@ -22,7 +22,7 @@ _NUMBERS: Final = {1: "u1", 3: "u2", 4: "u4", 5: "u4", 6: "i1", 7: "u1", 8: "i2"
 class Tag(NamedTuple):
     type: int
     values: NDArray[Any]
-    """A rational takes two."""
+    """A rational is stored as two values."""
 
 
 class Directory:
@@ -47,11 +47,11 @@ class Directory:
     def count(self, tag: int) -> int:
         return int(self._entries[tag][1]) if tag in self._entries else 0
 
-    def tag(self, tag: int, most: int | None = None) -> Tag:
+    def tag(self, tag: int, limit: int | None = None) -> Tag:
         kind, count, data = self._entries[tag]
         number = np.dtype(self.order + _NUMBERS[kind])
         per_value = 2 if kind == TiffTags.RATIONAL else 1
-        wanted = min(count, most or count) * per_value
+        wanted = min(count, limit or count) * per_value
         if count * per_value * number.itemsize > len(data):
             data = self._file.at(self._offset.unpack(data)[0], wanted * number.itemsize)
         return Tag(kind, np.frombuffer(data, number, min(wanted, len(data) // number.itemsize)))
@@ -65,7 +65,7 @@ def longs(*values: int) -> Tag:
 
 
 def replace_directory(file: BytesIO, order: str, tags: Mapping[int, Tag]) -> None:
-    """Appends `tags` to a TIFF file, and makes it a classic one that has no others."""
+    """Appends `tags` to a TIFF file, and rewrites its header as a classic TIFF with that as its only directory."""
     start = file.seek(0, 2)
     table, overflow = struct.pack(order + "H", len(tags)), b""
     for tag, (kind, values) in sorted(tags.items()):
@@ -81,7 +81,7 @@ def replace_directory(file: BytesIO, order: str, tags: Mapping[int, Tag]) -> Non
 
 
 def exif_orientation(exif: bytes) -> int:
-    """Viewers show a photo as stored when its EXIF is missing or damaged."""
+    """Returns 1 (no rotation) if the EXIF is missing or damaged, as viewers do."""
     if not (exif := exif.removeprefix(b"Exif\0\0").removeprefix(b"Exif\0\0")):
         return 1
     try:

@@ -7,10 +7,10 @@ from typing import Final
 from PIL import Image
 from PIL.WebPImagePlugin import WebPImageFile
 
-from alexserve.images.formats.reader import LARGEST_METADATA, Reader, loaded, require_bytes
+from alexserve.images.formats.reader import MAX_METADATA, Reader, loaded, require_bytes
 from alexserve.images.formats.tiff_tags import exif_orientation
 
-_FOR_THE_CODEC: Final = (b"VP8X", b"ANIM", b"ANMF", b"ALPH", b"VP8 ", b"VP8L")
+_CODEC_CHUNKS: Final = (b"VP8X", b"ANIM", b"ANMF", b"ALPH", b"VP8 ", b"VP8L")
 _HAS_PROFILE, _HAS_EXIF = 0x20, 0x08
 
 
@@ -31,7 +31,7 @@ class WebpReader(Reader):
         else:
             width, height = struct.unpack_from("<HH", head, 26)
             self.size = width & 0x3FFF, height & 0x3FFF
-        self.coded_bytes = min(self._end, self.file.size, self.most_coded_bytes(8))
+        self.coded_bytes = min(self._end, self.file.size, self.max_coded_bytes(8))
 
     def peak_bytes(self) -> float:
         return super().peak_bytes() + 2 * self.coded_bytes  # Pillow and libwebp each copy the file
@@ -46,15 +46,15 @@ class WebpReader(Reader):
             # A long animation's further frames are not worth a visit, unless its EXIF lies beyond them.
             if not any(kind) or (kind in (b"ANMF", b"VP8 ", b"VP8L") and not self._flags & _HAS_EXIF):
                 break
-        coded = [self._chunks[kind] for kind in _FOR_THE_CODEC if kind in self._chunks]
+        coded = [self._chunks[kind] for kind in _CODEC_CHUNKS if kind in self._chunks]
         if any(start + length > self.file.size for start, length in coded):
             raise EOFError("it ends within its pixels")
-        require_bytes("the WebP image's data", sum(length for _, length in coded), self.most_coded_bytes(8))
+        require_bytes("the WebP image's data", sum(length for _, length in coded), self.max_coded_bytes(8))
 
     def load(self) -> Image.Image:
         (stream := BytesIO()).write(b"RIFF....WEBP")
         for kind, (start, length) in self._chunks.items():
-            if kind in _FOR_THE_CODEC:
+            if kind in _CODEC_CHUNKS:
                 self.file.copy(start - 8, 8 + length, stream)
                 stream.write(bytes(length % 2))
         length = stream.tell() - 8
@@ -69,5 +69,5 @@ class WebpReader(Reader):
     def _metadata(self, kind: bytes, flag: int) -> bytes:
         start, length = self._chunks.get(kind, (0, 0))
         if kind == b"EXIF":
-            length = min(length, LARGEST_METADATA)
+            length = min(length, MAX_METADATA)
         return self.file.at(start, length) if self._flags & flag else b""
