@@ -1,4 +1,4 @@
-"""From what a user calls a model to its folder."""
+"""Resolving a model's name or path to its folder."""
 
 import logging
 import os
@@ -25,7 +25,7 @@ BUILT_IN_NOTICE: Final = (
 
 
 def find_models(choices: Sequence[ModelChoice]) -> dict[str, Path]:
-    """Folders by model name, in the order given. With no choice, the built-in model."""
+    """Map model names to folders, in the order given. The default is the built-in model."""
     folders: dict[str, Path] = {}
     for folder in [_find(os.fspath(choice)) for choice in choices] or [BUILT_IN]:
         name = Path(os.path.abspath(folder)).name  # noqa: PTH100 (resolve() would rename a link such as `latest`)
@@ -40,7 +40,7 @@ def require_train_extra(purpose: str) -> None:
 
 
 def _find(choice: str) -> Path:
-    folder = Path(os.path.expanduser(choice))  # noqa: PTH111 (Path's raises if `~name` is no user)
+    folder = Path(os.path.expanduser(choice))  # noqa: PTH111 (Path.expanduser raises for an unknown `~user`)
     if is_model_folder(folder):
         return folder
     if choice == BUILT_IN.name:
@@ -63,13 +63,13 @@ def _converted_imagenet() -> Path:
 
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):
-        if not is_model_folder(folder):  # another process may have held the lock
+        if not is_model_folder(folder):  # another process may have converted it while we waited
             _convert(imagenet.fetch_weights(), folder)
     return folder
 
 
 def _convert(weights: Path, folder: Path) -> None:
-    """In a process of its own, which takes torch and its memory with it when it ends."""
+    """Export in a subprocess, so that this process never imports torch or holds its memory."""
     log.info("Converting the ImageNet weights into %s", folder)
     (folder / ONNX_FILE).unlink(missing_ok=True)  # an interrupted conversion may have left it
     command = [sys.executable, "-P", "-m", "alexserve", "export", str(weights), "--out", str(folder)]

@@ -1,4 +1,4 @@
-"""The engine in your own process."""
+"""The Python API: classify images in the calling process."""
 
 # A string is also an iterable of strings. The first overload wins, as it should.
 # mypy: disable-error-code="overload-overlap"
@@ -31,7 +31,7 @@ Images = Iterable[ImageSource]
 
 
 class ResultArguments(TypedDict, total=False):
-    """`alexserve.options` has the meanings and the defaults."""
+    """See `alexserve.options` for each argument's meaning and default."""
 
     top_k: int
     coverage: float
@@ -55,7 +55,7 @@ class Classifier:
 
     `model` is "flowers" (the default, which knows five flowers), "imagenet", or the path of a model folder.
     Given one image, a method returns its result or raises. Given several, it returns a list, with a `Failure` in
-    the place of each bad one.
+    place of each unreadable image.
     """
 
     def __init__(
@@ -74,7 +74,7 @@ class Classifier:
             raise InvalidRequest("threads must be 1 or more")
         self._engine = Engine(find_models([] if model is None else [model]), device, precision, threads, max_megapixels)
         self._model = self._engine.model()
-        self._close_at_once = weakref.finalize(self, self._engine.close)
+        self._finalizer = weakref.finalize(self, self._engine.close)
         self.labels = self._model.labels
         self.device = self._engine.device
         self.precision = self._model.precision
@@ -84,7 +84,7 @@ class Classifier:
     @overload
     def predict(self, image: Images, **options: Unpack[PredictArguments]) -> list[Result | Failure]: ...
     def predict(self, image: ImageSource | Images, **options: Unpack[PredictArguments]) -> object:
-        """The likeliest labels: the mean over ten crops, or the centre crop's with `crops=1`."""
+        """Return the most likely labels, averaged over ten crops. `crops=1` uses only the centre crop."""
         return self._run(Predict(self._model, PredictOptions.checked(**options)), image)
 
     @overload
@@ -94,7 +94,7 @@ class Classifier:
         self, image: Images, **options: Unpack[UncertaintyArguments]
     ) -> list[UncertainResult | Failure]: ...
     def uncertainty(self, image: ImageSource | Images, **options: Unpack[UncertaintyArguments]) -> object:
-        """Monte-Carlo dropout, with `samples` passes. A result's `seed` repeats it exactly."""
+        """Run `samples` passes of Monte-Carlo dropout. Pass a result's `seed` to reproduce it exactly."""
         return self._run(Uncertainty(self._model, UncertaintyOptions.checked(**options)), image)
 
     @overload
@@ -102,45 +102,45 @@ class Classifier:
     @overload
     def explain(self, image: Images, **options: Unpack[ExplainArguments]) -> list[ExplainedResult | Failure]: ...
     def explain(self, image: ImageSource | Images, **options: Unpack[ExplainArguments]) -> object:
-        """A heat map for `label`, or for the likeliest."""
+        """Return a heat map for `label`, which defaults to the most likely one."""
         return self._run(Explain(self._model, ExplainOptions.checked(**options)), image)
 
     def stream(self, images: Images, **options: Unpack[PredictArguments]) -> Iterator[Result | Failure]:
-        """Like `predict` on a list, but yields each answer in turn, and reads only a little way ahead."""
-        return self._engine.stream(Predict(self._model, PredictOptions.checked(**options)), map(self._named, images))
+        """Like `predict` on a list, but yields the results in order and reads only a few batches ahead."""
+        return self._engine.stream(Predict(self._model, PredictOptions.checked(**options)), map(self._wrap, images))
 
     def close(self) -> None:
-        """Finish what other threads have asked, and end the workers now rather than when this is collected."""
+        """Wait for pending requests, then stop the engine's threads. Garbage collection also stops them."""
         try:
             self._engine.close(drain=True)
-        finally:  # Ctrl-C may cut that short
-            self._close_at_once()
+        finally:  # Ctrl-C may interrupt the wait
+            self._finalizer()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         if error_type:
-            self._close_at_once()
+            self._finalizer()
         else:
             self.close()
 
     def _run(self, task: Task[Answer], image: ImageSource | Images) -> Answer | list[Answer | Failure]:
         if not isinstance(image, str | os.PathLike | bytes | Image.Image | IOBase) and isinstance(image, Iterable):
-            return list(self._engine.stream(task, map(self._named, image)))
-        [outcome] = self._engine.submit(task, [self._named(image)]).result()
+            return list(self._engine.stream(task, map(self._wrap, image)))
+        [outcome] = self._engine.submit(task, [self._wrap(image)]).result()
         if isinstance(outcome, Exception):
             raise outcome
         return outcome
 
-    def _named(self, image: object) -> NamedImage:
+    def _wrap(self, image: object) -> NamedImage:
         if isinstance(image, str | os.PathLike):
             return NamedImage.at(image)
         if isinstance(image, bytes):
             return NamedImage(None, image)
         if not isinstance(image, Image.Image):
             raise TypeError(f"an image is a path, bytes or a Pillow image, not {type(image).__name__}")
-        try:  # Read it now: the caller may close it, or seek to another frame, before a worker gets to it.
+        try:  # Read it now: the caller may close it, or seek to another frame, before the engine reaches it.
             return NamedImage(None, self._engine.decoder.decode(image, self._model.backend.preprocessing.resize))
         except AlexserveError as error:
             return NamedImage(None, error)

@@ -46,12 +46,12 @@ class InferenceFailed(AlexserveError):
 
 
 def first_fault(error: ValidationError) -> str:
-    """One line for what pydantic reports in many."""
+    """Format pydantic's first validation error as one line."""
     fault = error.errors(include_input=False)[0]
     place = ".".join(map(str, fault["loc"]))
     return f"{place}: {fault['msg']}" if place else fault["msg"]
 
 
 def one_line(error: Exception) -> str:
-    """Another library's message, to quote in one of ours."""
+    """Collapse another library's error message to one line, for quoting in ours."""
     return " ".join(str(error).split())

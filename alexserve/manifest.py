@@ -21,7 +21,7 @@ from alexserve.options import CropCount, Precision
 from alexserve.storage import Record, require_known_format
 
 EXTRA_PROBE_INPUTS: Final = 3
-"""Besides one for each channel: the distance to the nearest held-out images, the top logit's lead, and a 1."""
+"""The probe's inputs after the channels: k-NN distance, top logit minus the mean, and a constant 1."""
 FORMAT_VERSION: Final = 3
 """Earlier versions lack some of the fields that have defaults."""
 MANIFEST_FILE: Final = "manifest.json"
@@ -45,19 +45,19 @@ Array = Annotated[np.ndarray, PlainValidator(_unpack), PlainSerializer(_pack)]
 
 
 class Fit(Record):
-    """Each way of serving a model gives slightly different answers, so each is calibrated by itself."""
+    """The calibration for one precision and crop count. Each combination gives slightly different outputs."""
 
     precision: Precision
     crops: CropCount
     temperature: PositiveFloat
     true_label_probabilities: Array
-    """Ascending, and after the temperature."""
+    """Each held-out image's probability for its true label, after temperature scaling, in ascending order."""
     strangeness: Array
-    """Ascending. Each image's is measured against the others."""
+    """Each held-out image's `ood_score`, measured without the image itself, in ascending order."""
     true_classes: Array | None = None
     """The class of each of `true_label_probabilities`. Without them, coverage is only an average over classes."""
     probe: Array | None = None
-    """The weights of a logistic regression that tells other images from these, if it was given any."""
+    """Logistic regression weights that separate `--other` images from held-out ones. None without `--other`."""
 
 
 class Calibration(Record):
@@ -69,17 +69,17 @@ class Calibration(Record):
     """How many images from outside the classes the probes were fitted on, generated ones included."""
 
     @model_validator(mode="after")
-    def _arrays_are_whole(self) -> Self:
+    def _check_arrays(self) -> Self:
         if self.embeddings.ndim != 2:
             raise ValueError("the embeddings must be a matrix")
         for fit in self.fits:
             for array in (self.embeddings, fit.true_label_probabilities, fit.strangeness, fit.true_classes):
-                _require_whole(array, self.pictures)
-            _require_whole(fit.probe, self.embeddings.shape[1] + EXTRA_PROBE_INPUTS)
+                _require_finite(array, self.pictures)
+            _require_finite(fit.probe, self.embeddings.shape[1] + EXTRA_PROBE_INPUTS)
         return self
 
 
-def _require_whole(array: np.ndarray | None, length: int) -> None:
+def _require_finite(array: np.ndarray | None, length: int) -> None:
     if array is not None and (array.shape[:1] != (length,) or not np.isfinite(array).all()):
         raise ValueError(f"an array must have {length} finite entries")
 
@@ -134,7 +134,7 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def read_onnx(folder: Path, manifest: Manifest) -> bytes:
-    """The bytes that are returned are the ones that were checked, even if the file is replaced meanwhile."""
+    """Read `model.onnx` and check its hash. The same bytes are hashed and returned, even if the file changes."""
     with _opened(folder / ONNX_FILE) as file:
         content = file.read()
     _require_hash(hashlib.sha256(content).hexdigest(), folder, manifest)
@@ -158,10 +158,9 @@ def _opened(path: Path) -> Iterator[BufferedReader]:
         with path.open("rb") as file:
             yield file
     except OSError as error:
-        raise UnusableModel(f"{path.parent} is not a whole model folder: {path}: {error.strerror}") from error
+        raise UnusableModel(f"{path.parent} is not a complete model folder: {path}: {error.strerror}") from error
 
 
 def weights_in(onnx_model: bytes) -> Weights:
-    return {
-        tensor.name: numpy_helper.to_array(tensor) for tensor in onnx.load_from_string(onnx_model).graph.initializer
-    }
+    initializers = onnx.load_from_string(onnx_model).graph.initializer
+    return {tensor.name: numpy_helper.to_array(tensor) for tensor in initializers}

@@ -21,12 +21,12 @@ Crops = Annotated[
     BeforeValidator(lambda value: int(value) if value in ("10", "1") else value),
     Field(description="10 averages the ten crops' probabilities. 1 uses the centre crop."),
 ]
-TopK = Annotated[int, Field(ge=1, description="How many labels to give. More than there are gives them all.")]
+TopK = Annotated[int, Field(ge=1, description="How many labels to give. A value above the class count gives them all.")]
 _EMPTY_IS_NONE: Final = BeforeValidator(lambda value: None if value == "" else value)
 
 
 class LabelOptions(BaseModel):
-    """This class and its subclasses are the only place that checks a request's options, or has their defaults."""
+    """This class and its subclasses define the defaults and the validation of all request options."""
 
     top_k: TopK = 5
     crops: Crops = 10
@@ -45,12 +45,12 @@ class PredictOptions(LabelOptions):
 
 class UncertaintyOptions(PredictOptions):
     crops: Crops = 1
-    samples: int = Field(default=32, ge=2, description="How many times to draw the dropout masks.")
-    seed: Annotated[int | None, _EMPTY_IS_NONE] = Field(default=None, ge=0, lt=2**64, description="Repeats an answer.")
+    samples: int = Field(default=32, ge=2, description="How many dropout samples to draw.")
+    seed: Annotated[int | None, _EMPTY_IS_NONE] = Field(default=None, ge=0, lt=2**64, description="Seed for dropout.")
 
 
 class ExplainOptions(PredictOptions):
-    crops: Crops = Field(default=1, description="Makes no difference: a heat map is always of the centre crop.")
+    crops: Crops = Field(default=1, description="Ignored: a heat map always uses the centre crop.")
     label: str | None = Field(default=None, description="The label to explain. By default, the likeliest.")
 
 

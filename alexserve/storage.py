@@ -36,7 +36,7 @@ def cache_folder() -> Path:
 
 
 def require_room(folder: Path, names: Iterable[str]) -> None:
-    """Fail unless `folder` can take new files by these names. Call it before long work, too."""
+    """Fail unless `folder` is writable and has none of these files. Call it before long work, to fail early."""
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise InvalidRequest(f"cannot write to {folder}: {nearest} is not a writable folder")
@@ -51,14 +51,14 @@ def write_new_files(folder: Path, files: Mapping[str, bytes]) -> None:
 
 
 def replace_files(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Only for files that alexserve itself wrote."""
+    """Overwrite atomically. Use it only for files that alexserve itself wrote."""
     with _staged(folder, files):
         pass
 
 
 @contextmanager
 def _staged(folder: Path, files: Mapping[str, bytes]) -> Iterator[None]:
-    """Each file appears whole, in the order given, and only once all are on disk."""
+    """Write all the files to a staging folder, run the block, then rename them into place in the order given."""
     folder.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=STAGING_PREFIX, dir=folder) as staging:
         for name, content in files.items():

@@ -25,14 +25,14 @@ log = logging.getLogger(__name__)
 def train_and_export(
     data: Path, out: Path, options: TrainingOptions, resume: bool = False, other: Path | None = None
 ) -> None:
-    _keep_torch_within_quota()
+    _limit_torch_threads()
     with init_distributed() as context, (run := Run(out, context)).claimed():
         if resume and run.is_finished(data, other, options):
             log.info("The run in %s has already finished", out)
             return
         checkpoint, held_out = run.train(data, other, options, resume)
         if context.is_main:
-            export(checkpoint, out, held_out, _decoded(find_others(other, [])))
+            export(checkpoint, out, held_out, _decode_others(find_others(other, [])))
 
 
 def export_source(
@@ -40,18 +40,18 @@ def export_source(
 ) -> None:
     require_room(out, [ONNX_FILE, MANIFEST_FILE])
     if other and not data:
-        raise InvalidRequest("--other needs --data: the held-out images that the other ones are to be told from")
-    _keep_torch_within_quota()
+        raise InvalidRequest("--other needs --data: held-out images of the classes, to compare the other images with")
+    _limit_torch_threads()
     examples = find_held_out(data) if data else []
     others = find_others(other, examples)
     checkpoint = load_source(source, labels_file)
     held_out = decode_examples(evenly_spaced(examples, MAX_IMAGES), "held-out images") if data else None
-    export(checkpoint, out, held_out, _decoded(others))
+    export(checkpoint, out, held_out, _decode_others(others))
 
 
-def _decoded(others: list[Example]) -> list[Pixels]:
+def _decode_others(others: list[Example]) -> list[Pixels]:
     return list(decode_examples(evenly_spaced(others, MAX_IMAGES), "other images").images) if others else []
 
 
-def _keep_torch_within_quota() -> None:
+def _limit_torch_threads() -> None:
     torch.set_num_threads(min(torch.get_num_threads(), cpu_count()))

@@ -27,7 +27,7 @@ SEEDS: Final = (0, 1, 2)
 TRAINING_IMAGES: Final = 800  # few enough to overfit, which most of the claims are about
 TARGET_ERROR: Final = 40
 NARROW: Final = Path(__file__).with_name("narrow.toml")
-GENTLE_START: Final = {"start": {"weights": "he", "pixels": "standardise"}}  # the paper's own saturates tanh
+GENTLE_START: Final = {"start": {"weights": "he", "pixels": "standardise"}}  # the paper's initialisation saturates tanh
 VARIANTS: Final[dict[str, dict[str, Any]]] = {
     "whole recipe": {},
     "tanh": {"network": {"activation": "tanh"}},
@@ -45,10 +45,10 @@ class Runs(NamedTuple):
     """Each field has a row for each seed. Errors are in per cent."""
 
     training_curve: np.ndarray
-    """As trained: on augmented crops, with dropout."""
+    """Measured during training: on augmented crops, with dropout."""
     held_out_curve: np.ndarray
     training_error: np.ndarray
-    """At the end, measured as the held-out error is."""
+    """Measured after training, in the same way as the held-out error."""
     probabilities: np.ndarray
     """[seeds, crops, held-out images, classes]"""
 

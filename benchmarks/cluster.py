@@ -19,19 +19,19 @@ from benchmarks import servers, wrk
 @click.option("--connections", default=32)
 @click.option("--seconds", default=6, help="The length of a round.")
 @click.option("--rounds", default=3)
-@click.option("--replicas", multiple=True, default=[1, 2], help="Ray is run with each. They share the CPUs.")
+@click.option("--replicas", multiple=True, default=[1, 2], help="Replica counts to try. Replicas share the CPUs.")
 def main(
     model: str, photos: Path, crops: CropCount, connections: int, seconds: int, rounds: int, replicas: list[int]
 ) -> None:
     [folder], route = find_models([model]).values(), f"/v1/predict?crops={crops}"
     key = wrk.answer_key(folder, list(find_images(photos)), crops)
-    entrants = {"alexserve": servers.alexserve(folder, route)}
+    launchers = {"alexserve": servers.alexserve(folder, route)}
     for count in replicas:
         options = [f"--replicas={count}", f"--threads={cpu_count() // count}"]
-        entrants[f"on Ray, replicas: {count}"] = servers.alexserve(folder, route, *options, command="cluster")
+        launchers[f"on Ray, replicas: {count}"] = servers.alexserve(folder, route, *options, command="cluster")
     results, megabytes = {}, {}
-    for name, entrant in entrants.items():  # one at a time, as an idle Ray still uses the CPU
-        with entrant as server:
+    for name, launcher in launchers.items():  # one at a time, as an idle Ray still uses the CPU
+        with launcher as server:
             server.load(key, connections, seconds=3)  # to warm up
             results[name] = [server.load(key, connections, seconds) for _ in range(rounds)]
             megabytes[name] = server.megabytes()

@@ -1,6 +1,6 @@
 """alexserve against its peers: the same weights and photos, taking turns under wrk.
 
-Each peer is first tried with several batch sizes, and races with its best.
+Each peer is first tried with several batch sizes, and then compared at its best one.
 """
 
 from collections.abc import Callable, Sequence
@@ -45,7 +45,7 @@ PEERS: Final[dict[str, tuple[str, Callable[[Setup], servers.Starting]]]] = {
 }
 
 
-class Race(NamedTuple):
+class Comparison(NamedTuple):
     key: wrk.AnswerKey
     connections: int
 
@@ -57,9 +57,9 @@ class Race(NamedTuple):
 
         return max(setups, key=rate) if len(setups) > 1 else setups[0]
 
-    def run(self, entrants: dict[str, servers.Starting], rounds: int, seconds: int) -> None:
+    def run(self, launchers: dict[str, servers.Starting], rounds: int, seconds: int) -> None:
         with ExitStack() as stack:
-            running = {name: stack.enter_context(entrant) for name, entrant in entrants.items()}
+            running = {name: stack.enter_context(launcher) for name, launcher in launchers.items()}
             for server in running.values():
                 server.load(self.key, self.connections, seconds=1)  # to warm up
             results: dict[str, list[wrk.Round]] = {name: [] for name in running}
@@ -70,8 +70,8 @@ class Race(NamedTuple):
             print(f"\nalexserve gave its first answer {running['alexserve'].seconds_to_start:.2f} s after its launch.")
 
 
-def enlarged(photos: Sequence[Path], folder: Path) -> list[Path]:
-    """Eight of them, at 8 and 12 megapixels."""
+def enlarge(photos: Sequence[Path], folder: Path) -> list[Path]:
+    """Save up to eight of the photos, upscaled to 8 and 12 megapixels."""
     paths = [folder / f"{number}.jpg" for number in range(min(8, len(photos)))]
     for number, path in enumerate(paths):
         size = (4032, 3024) if number % 2 else (3264, 2448)
@@ -86,7 +86,7 @@ def enlarged(photos: Sequence[Path], folder: Path) -> list[Path]:
 @click.option("--work", "kinds", type=click.Choice(WORK), multiple=True, default=list(WORK))
 @click.option("--peer", "peers", type=click.Choice(PEERS), multiple=True, default=list(PEERS)[:3])
 @click.option("--connections", default=32)
-@click.option("--workers", default=1, help="alexserve's processes.")
+@click.option("--workers", default=1, help="How many worker processes alexserve runs.")
 @click.option("--seconds", default=6, help="The length of a round.")
 @click.option("--rounds", default=3)
 def main(
@@ -107,19 +107,19 @@ def main(
             quantise(folder, small, int8_file)
         for kind in kinds:
             work = WORK[kind]
-            paths = (list(find_images(large)) if large else enlarged(small, Path(scratch))) if work.large else small
-            race = Race(wrk.answer_key(folder, paths, work.crops), 1 if work.lone else connections)
+            paths = (list(find_images(large)) if large else enlarge(small, Path(scratch))) if work.large else small
+            comparison = Comparison(wrk.answer_key(folder, paths, work.crops), 1 if work.lone else connections)
             route = f"/v1/uncertainty?samples={work.samples}&" if work.samples else "/v1/predict?"
-            entrants = {"alexserve": servers.alexserve(folder, f"{route}crops={work.crops}", f"--workers={workers}")}
+            launchers = {"alexserve": servers.alexserve(folder, f"{route}crops={work.crops}", f"--workers={workers}")}
             for peer in peers:
                 (name, start), file = PEERS[peer], int8_file if peer == "mosec-int8" else folder / "model.onnx"
                 setup = Setup(str(folder), str(file), work.crops, work.samples or 1, 1, workers=cores, threads=1)
-                setup = race.best(start, [setup._replace(batch=batch) for batch in work.batches])
-                entrants[f"{name}, batches of {setup.batch}"] = start(setup)
+                setup = comparison.best(start, [setup._replace(batch=batch) for batch in work.batches])
+                launchers[f"{name}, batches of {setup.batch}"] = start(setup)
                 if work.lone:
-                    entrants[f"{name}, one worker on every core"] = start(setup._replace(workers=1, threads=cores))
+                    launchers[f"{name}, one worker on every core"] = start(setup._replace(workers=1, threads=cores))
             print(f"\n## {kind}\n")
-            race.run(entrants, rounds, seconds)
+            comparison.run(launchers, rounds, seconds)
 
 
 if __name__ == "__main__":

@@ -77,20 +77,20 @@ def soak(model: Path, photos: list[Path], requests: int = 50_000, parts: int = 1
         enlarged(photos[0], (400, 300), "RGB", name) for name in ("PNG", "WEBP", "AVIF", "HEIF", "GIF", "TIFF")
     ] * 2
     files += [b"", b"not an image", files[0][:5000]] * 4
-    chance = random.Random(0)
+    generator = random.Random(0)
 
     def mixed_request() -> dict[str, Any]:
-        file = chance.choice(files)
+        file = generator.choice(files)
         forms: list[dict[str, Any]] = [
             {"content": file},
-            {"files": [("file", file), ("file", chance.choice(files))]},
+            {"files": [("file", file), ("file", generator.choice(files))]},
             {"json": {"image": base64.b64encode(file).decode()}},
         ]
-        route = chance.choice(["predict"] * 8 + ["uncertainty", "explain"])
+        route = generator.choice(["predict"] * 8 + ["uncertainty", "explain"])
         forms = [form | {"url": httpx.URL(server.url).join(route)} for form in forms]
-        return {"params": {"crops": chance.choice([1, 1, 1, 10]), "top_k": chance.randint(0, 50)}} | chance.choice(
-            forms
-        )
+        return {
+            "params": {"crops": generator.choice([1, 1, 1, 10]), "top_k": generator.randint(0, 50)}
+        } | generator.choice(forms)
 
     with servers.alexserve(model) as server, client() as http, ThreadPoolExecutor(16) as pool:
         statuses: Counter[str] = Counter()

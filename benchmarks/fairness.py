@@ -72,7 +72,7 @@ def time_small_requests(origin: str, photos: Sequence[bytes], seconds: float) ->
 async def measure(
     server: servers.Server, callers: Sequence[Heavy], photos: Sequence[bytes], seconds: float
 ) -> tuple[float, dict[str, list[float]]]:
-    """The cores that the heavy callers use by themselves, and then the small requests' milliseconds beside them."""
+    """Return the cores that the heavy callers use alone, and the small requests' latencies in ms under that load."""
     client = httpx.AsyncClient(base_url=server.origin, timeout=None, trust_env=False)
     async with client as http, asyncio.TaskGroup() as group:
         running = [group.create_task(each.repeat(http)) for each in callers]
@@ -91,12 +91,12 @@ def cores_in_use(server: servers.Server) -> float:
 @click.command(help=__doc__, context_settings={"show_default": True})
 @click.argument("model")
 @click.argument("photos", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option("--threads", type=int, help="The server's. By default, one for each CPU.")
-@click.option("--seconds", default=3.0, help="Beside each kind.")
+@click.option("--threads", type=int, help="The server's thread count. By default, one for each CPU.")
+@click.option("--seconds", default=3.0, help="How long to measure under each kind of load.")
 def main(model: str, photos: Path, threads: int | None, seconds: float) -> None:
     [folder] = find_models([model]).values()
     files = [Path(path).read_bytes() for path, _ in zip(cycle(find_images(photos)), range(32), strict=False)]
-    kinds, usual = heavy_callers(files), {}
+    kinds, baseline = heavy_callers(files), {}
     options = ["--no-access-log", *([f"--threads={threads}"] if threads else [])]
     with servers.alexserve(folder, "/v1/predict", *options) as server:
         columns = " | ".join(f"{name}: median / 95th percentile, ms" for name in SMALL)
@@ -108,7 +108,7 @@ def main(model: str, photos: Path, threads: int | None, seconds: float) -> None:
             cells = []
             for name, milliseconds in times.items():
                 median, slow = now = np.percentile(milliseconds, [50, 95])
-                ratios = now / usual.setdefault(name, now)
+                ratios = now / baseline.setdefault(name, now)
                 cells.append(f"{median:.1f} / {slow:.1f} ({ratios[0]:.1f}x / {ratios[1]:.1f}x)")
             print(f"| {kind} | {cores:.1f} | {' | '.join(cells)} | {server.megabytes():.0f} |", flush=True)
 

@@ -37,7 +37,7 @@ def rate(run: Callable[[int], object], sizes: Sequence[int], seconds: float) -> 
 
 
 def plain_rate(engine: Engine, images: Sequence[Decoded], seconds: float) -> float:
-    """With ONNX Runtime's defaults and its best batch size. Cutting and normalising the crops is not counted."""
+    """The rate of `model.onnx` with default settings, at its best batch size. Preprocessing is not timed."""
     import onnxruntime  # after the engine, which turns its telemetry off
 
     model = engine.model()
@@ -57,7 +57,7 @@ def card(field: str) -> str:
 @click.argument("model")
 @click.argument("photos", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--flowers", type=click.Path(exists=True, path_type=Path), help="Score the built-in model on these.")
-@click.option("--device", type=click.Choice(["cuda", "cpu"]), default="cuda", help="cpu only tries the script out.")
+@click.option("--device", type=click.Choice(["cuda", "cpu"]), default="cuda", help="cpu is for testing this script.")
 @click.option("--seconds", default=3.0)
 def main(model: str, photos: Path, flowers: Path | None, device: DeviceChoice, seconds: float) -> None:
     images = [Decoder().decode(path) for path, _ in zip(cycle(find_images(photos)), range(16), strict=False)]

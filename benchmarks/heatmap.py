@@ -1,6 +1,6 @@
 """How often the hottest cell of a heat map is on the object.
 
-Each held-out image of DATA is shrunk to 96 pixels, and pasted at a random place on one of BACKGROUNDS at 256.
+Each held-out image of DATA is shrunk to 96 pixels, and pasted at a random place on a 256-pixel image from BACKGROUNDS.
 """
 
 import random
@@ -29,11 +29,11 @@ def hottest_point(result: ExplainedResult) -> np.ndarray:
 @click.argument("data", type=click.Path(exists=True, path_type=Path))
 @click.argument("backgrounds", type=click.Path(exists=True, path_type=Path))
 def main(model: str, data: Path, backgrounds: Path) -> None:
-    decoder, grounds, generator = Decoder(), list(find_images(backgrounds)), random.Random(0)
+    decoder, background_paths, generator = Decoder(), list(find_images(backgrounds)), random.Random(0)
     hits: dict[str, list[bool]] = {"the true label": [], "the top label": [], "the top label, where it is right": []}
     with Classifier(model) as classifier:
         for path, label in find_held_out(data):
-            image = Image.fromarray(decoder.decode(generator.choice(grounds)).pixels)
+            image = Image.fromarray(decoder.decode(generator.choice(background_paths)).pixels)
             left, top = (generator.randint(0, image.width - SIDE) for _ in range(2))
             image.paste(Image.fromarray(decoder.decode(path).pixels).resize((SIDE, SIDE)), (left, top))
             for name, asked in [("the true label", label), ("the top label", None)]:

@@ -1,4 +1,4 @@
-"""Every feature through every interface, as a share of the engine's own rate for the same work."""
+"""The throughput of each feature through each interface, as a percentage of the engine's own rate for the same work."""
 
 import base64
 import json
@@ -131,7 +131,7 @@ def format_rates(name: str, folder: Path, photos: list[Path], scratch: Path) -> 
 @click.command(help=__doc__, context_settings={"show_default": True})
 @click.argument("photos", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.argument("models", nargs=-1, required=True)
-@click.option("--seconds", default=3, help="For each figure.")
+@click.option("--seconds", default=3, help="How long to measure each figure.")
 def main(photos: Path, models: list[str], seconds: int) -> None:
     paths = list(find_images(photos))
     paths = paths[:: max(1, len(paths) // 150)]

@@ -12,7 +12,7 @@ end
 
 function init(args)
   photos, turn, right, wrong, pattern = {}, 0, 0, 0, args[4]
-  -- Only its own share. wrk counts the replies that come while later threads are still reading, but not that time.
+  -- Load only this thread's photos. wrk counts replies that arrive while later threads load, but not that time.
   local count = tonumber(args[2])
   for number = (id - 1) % count + 1, count, tonumber(args[3]) do
     local file = io.open(args[1] .. "/" .. number, "rb")

@@ -55,7 +55,7 @@ def litserve(setup: Setup) -> Starting:
 
 
 Launch = Callable[[int], tuple[list[str], dict[str, str]]]
-"""A port -> a module with its arguments, and variables."""
+"""Given a port, returns a module to run with its arguments, and the environment variables to set."""
 
 
 def _peer(module: str, setup: Setup, *options: str) -> Launch:
@@ -93,7 +93,7 @@ def _running(launch: Launch, route: str, encode: Callable[[bytes], tuple[dict[st
 
 
 def _stop(process: psutil.Process) -> None:
-    """LitServe leaves its workers behind."""
+    """Stop the server and its child processes, since LitServe leaves its workers running."""
     with suppress(psutil.NoSuchProcess):
         children = process.children(recursive=True)
         process.terminate()

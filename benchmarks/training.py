@@ -19,7 +19,7 @@ from alexserve.model.training.trainer import Trainer
 
 
 def plain_loop(folder: Path, batch_size: int, device: torch.device) -> Callable[[], float]:
-    """As PyTorch's ImageNet example has it. It is spared validating."""
+    """The loop from PyTorch's ImageNet example, without validation."""
     steps = [v2.RandomResizedCrop(224), v2.RandomHorizontalFlip(), v2.ToImage(), v2.ToDtype(torch.float32, scale=True)]
     transform = v2.Compose([*steps, v2.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])])
     images = torchvision.datasets.ImageFolder(folder, transform)

@@ -1,6 +1,6 @@
 """Calibration and novelty on images that they were not fitted on, and dropout beside its alternatives.
 
-The held-out images are cut into five parts, and each is judged by a calibration made from the other four.
+The held-out images are split into five folds. Each is scored with a calibration fitted on the other four.
 """
 
 import zlib
@@ -28,15 +28,15 @@ from alexserve.images.decoding import Decoder
 from alexserve.images.preprocessing import Pixels
 from alexserve.options import DEFAULTS, CropCount, PredictOptions, UncertaintyOptions
 
-PARTS = 5
+FOLDS = 5
 
 
-def through(model: LoadedModel, images: list[Pixels], passes: Passes) -> list[ModelOutput]:
+def run_model(model: LoadedModel, images: list[Pixels], passes: Passes) -> list[ModelOutput]:
     return [model.backend.run([image], passes, [seed])[0] for seed, image in enumerate(images)]
 
 
-def auroc(ordinary: np.ndarray, suspect: np.ndarray) -> float:
-    return float(np.sign(suspect[:, None] - ordinary).mean() / 2 + 0.5)
+def auroc(negatives: np.ndarray, positives: np.ndarray) -> float:
+    return float(np.sign(positives[:, None] - negatives).mean() / 2 + 0.5)
 
 
 def result(task: Predict, output: ModelOutput) -> Result:
@@ -44,20 +44,20 @@ def result(task: Predict, output: ModelOutput) -> Result:
 
 
 def signals(task: Predict, output: ModelOutput, known: Floats) -> dict[str, float]:
-    """Every candidate for telling that something is wrong. Higher is more suspect."""
+    """Candidate scores for detecting mistakes and unfamiliar images. Higher means more suspicious."""
     answer, logits = result(task, output), output.logits[:, : task.passes.crops]
-    doubt = uncertainty_metrics(mean_of_crops(logits[1:]))
-    point, evidence = embedding(output.pooled_features[: task.passes.crops]), logits[0].mean(axis=0)
-    spread = np.cov(known.T)
+    metrics = uncertainty_metrics(mean_of_crops(logits[1:]))
+    point, mean_logits = embedding(output.pooled_features[: task.passes.crops]), logits[0].mean(axis=0)
+    covariance = np.cov(known.T)
     offset = point - known.mean(axis=0)
     return {
         "top probability": -answer.predictions[0].probability,
-        "dropout entropy": doubt.entropy,
-        "dropout mutual information": doubt.mutual_information,
-        "dropout variation ratio": doubt.variation_ratio,
-        "top logit above the mean": evidence.mean() - evidence.max(),
+        "dropout entropy": metrics.entropy,
+        "dropout mutual information": metrics.mutual_information,
+        "dropout variation ratio": metrics.variation_ratio,
+        "top logit above the mean": mean_logits.mean() - mean_logits.max(),
         "Mahalanobis distance": offset
-        @ np.linalg.solve(spread + 0.05 * spread.diagonal().mean() * np.eye(len(spread)), offset),
+        @ np.linalg.solve(covariance + 0.05 * covariance.diagonal().mean() * np.eye(len(covariance)), offset),
         "distance to the 5 nearest": -np.sort(known @ point)[-5:].mean(),
         "`novelty`": answer.novelty or 0,
     }
@@ -66,25 +66,25 @@ def signals(task: Predict, output: ModelOutput, known: Floats) -> dict[str, floa
 def cross_validate(
     model: LoadedModel,
     crops: CropCount,
-    own: list[ModelOutput],
+    held_out_outputs: list[ModelOutput],
     classes: np.ndarray,
-    parts: np.ndarray,
+    folds: np.ndarray,
     others: list[ModelOutput],
-    taught: list[ModelOutput],
+    probe_outputs: list[ModelOutput],
 ) -> None:
-    """`others` are only scored. `taught` are those of `--other`, which the calibration learns from."""
+    """`others` are only scored. `probe_outputs` are from `--other`, and are used to fit the probe."""
     samples, own_signals, other_signals = [], [], []
-    for part in range(PARTS):
-        rest = parts != part
-        outputs = DatasetOutputs.of(model.precision, [*compress(own, rest), *taught])
-        calibration = calibrate([outputs], np.array([*classes[rest], *[OTHER_CLASS] * len(taught)]))
+    for fold in range(FOLDS):
+        rest = folds != fold
+        outputs = DatasetOutputs.of(model.precision, [*compress(held_out_outputs, rest), *probe_outputs])
+        calibration = calibrate([outputs], np.array([*classes[rest], *[OTHER_CLASS] * len(probe_outputs)]))
         assert calibration
         model.calibrators = {fit.crops: Calibrator(calibration, fit) for fit in calibration.fits}
         task, known = (
             Predict(model, PredictOptions(crops=crops, coverage=DEFAULTS.coverage)),
             calibration.embeddings.astype(np.float32),
         )
-        for output, truth in zip(compress(own, ~rest), classes[~rest].tolist(), strict=True):
+        for output, truth in zip(compress(held_out_outputs, ~rest), classes[~rest].tolist(), strict=True):
             samples.append(sample_result(result(task, output), Path(), truth, model.labels[truth]))
             own_signals.append(signals(task, output, known))
         other_signals += [signals(task, output, known) for output in others]
@@ -107,7 +107,7 @@ def cross_validate(
 def plot_samples(model: LoadedModel, images: list[Pixels], classes: np.ndarray, path: Path, repeats: int = 20) -> None:
     counts = 2 ** np.arange(8)
     right, ordinary = np.zeros((repeats, len(counts))), 0
-    for (logits, _), truth in zip(through(model, images, Passes(1, repeats * counts[-1])), classes, strict=True):
+    for (logits, _), truth in zip(run_model(model, images, Passes(1, repeats * counts[-1])), classes, strict=True):
         running_sums = mean_of_crops(logits[1:]).reshape(repeats, counts[-1], -1).cumsum(axis=1)
         right += running_sums[:, counts - 1].argmax(axis=-1) == truth
         ordinary += 100 * (logits[0].argmax() == truth) / len(classes)
@@ -134,7 +134,7 @@ def plot_samples(model: LoadedModel, images: list[Pixels], classes: np.ndarray, 
 @click.option(
     "--groups",
     type=click.File(),
-    help='Lines of "FILE-NAME GROUP". A group, such as a photographer, stays in one part.',
+    help='Lines of "FILE-NAME GROUP". A group, such as a photographer, stays in one fold.',
 )
 @click.option("--other", type=click.Path(exists=True, path_type=Path), help="Calibrate with these, as export does.")
 @click.option("--plot", type=click.Path(path_type=Path), help="Draw accuracy against the number of samples here.")
@@ -144,22 +144,22 @@ def main(
     [(name, folder)] = find_models([model_name]).items()
     model, examples = LoadedModel(name, folder, "cpu", "auto"), find_held_out(data)
     group_of = dict(line.split(maxsplit=1) for line in groups or [])
-    parts = np.array([zlib.crc32(group_of.get(path.name, path.name).encode()) % PARTS for path, _ in examples])
+    folds = np.array([zlib.crc32(group_of.get(path.name, path.name).encode()) % FOLDS for path, _ in examples])
     classes = np.array([model.labels.index(label) for _, label in examples])
     images = [Decoder().decode(path).pixels for path, _ in examples]
-    own = through(model, images, Passes(10, UncertaintyOptions().samples))
-    others = through(
+    held_out_outputs = run_model(model, images, Passes(10, UncertaintyOptions().samples))
+    others = run_model(
         model,
-        [Decoder().decode(path).pixels for path in (find_images(unfamiliar))],
+        [Decoder().decode(path).pixels for path in find_images(unfamiliar)],
         Passes(10, UncertaintyOptions().samples),
     )
-    taught = through(
+    probe_outputs = run_model(
         model,
         with_non_photos([Decoder().decode(path).pixels for path in (find_images(other) if other else [])]),
         Passes(10),
     )
     for crops in get_args(CropCount):
-        cross_validate(model, crops, own, classes, parts, others, taught)
+        cross_validate(model, crops, held_out_outputs, classes, folds, others, probe_outputs)
     if plot:
         plot_samples(model, images, classes, plot)
 

@@ -19,7 +19,7 @@ AnswerKey = Mapping[Path, str]
 
 
 class Wire(NamedTuple):
-    """How an image is posted, and a Lua pattern that finds the top label in the reply. With none, any 200 counts."""
+    """How an image is posted, and a Lua pattern that finds the top label in the reply. If empty, any 200 counts."""
 
     route: str
     encode: Callable[[bytes], tuple[dict[str, str], bytes]]
@@ -62,7 +62,7 @@ def load(origin: str, process: psutil.Process, wire: Wire, key: AnswerKey, conne
 
 
 def _wait_until_idle(process: psutil.Process) -> None:
-    """Or it would work off its queue at the next server's expense."""
+    """Let the server drain its queue, which would otherwise take CPU time from the next server's round."""
     family, used = [process, *process.children(recursive=True)], -1.0
     while (now := sum(sum(each.cpu_times()[:2]) for each in family)) - used > 0.08:
         used = now

@@ -1,1 +1,1 @@
-"""A trained network -> a model folder that has been checked and calibrated."""
+"""Exporting a trained network to a model folder: ONNX, parity and precision checks, and calibration."""

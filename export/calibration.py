@@ -23,7 +23,7 @@ _TEMPERATURES: Final = (0.05, 20.0)
 
 
 def calibrate(served: Sequence[DatasetOutputs], classes: np.ndarray) -> Calibration | None:
-    """`served` has the outputs at each precision that the model may run in, and `classes` has each row's."""
+    """`served` has the outputs at each precision that the model may run in. `classes` has each image's class."""
     labelled, others = classes >= 0, classes == OTHER_CLASS
     count = int(labelled.sum())
     if count < _MIN_IMAGES:
@@ -31,9 +31,7 @@ def calibrate(served: Sequence[DatasetOutputs], classes: np.ndarray) -> Calibrat
         return None
     if count < _FEW_IMAGES:
         log.warning("With only %d held-out images, prediction sets will be large and novelty coarse", count)
-    known = np.array(
-        [embedding(pooled_features) for pooled_features in served[0].pooled_features[labelled]], np.float16
-    )
+    known = np.array([embedding(each) for each in served[0].pooled_features[labelled]], np.float16)
     fits = [
         _fit(outputs, crops, classes, known.astype(np.float32)) for outputs in served for crops in get_args(CropCount)
     ]
@@ -41,20 +39,16 @@ def calibrate(served: Sequence[DatasetOutputs], classes: np.ndarray) -> Calibrat
 
 
 def _fit(outputs: DatasetOutputs, crops: CropCount, classes: np.ndarray, known: Floats) -> Fit:
-    logits, pooled_features = outputs.logits[:, :crops], outputs.pooled_features[:, :crops]
+    logits, pooled = outputs.logits[:, :crops], outputs.pooled_features[:, :crops]
     labelled, others = np.flatnonzero(classes >= 0), np.flatnonzero(classes == OTHER_CLASS)
     temperature = best_temperature(logits[labelled], classes[labelled])
     probabilities = mean_of_crops(logits[labelled], temperature)[np.arange(len(labelled)), classes[labelled]]
 
-    # An image must not be its own neighbour.
-    features = np.array(
-        [
-            novelty_features(pooled_features[row], logits[row], np.delete(known, n, axis=0))
-            for n, row in enumerate(labelled)
-        ]
+    features = np.array(  # an image must not be its own neighbour
+        [novelty_features(pooled[row], logits[row], np.delete(known, n, axis=0)) for n, row in enumerate(labelled)]
     )
     if len(others):
-        other_features = np.array([novelty_features(pooled_features[row], logits[row], known) for row in others])
+        other_features = np.array([novelty_features(pooled[row], logits[row], known) for row in others])
         probe, scores = fit_probe(features, classes[labelled], other_features)
     else:
         probe, scores = None, np.array([ood_score(row, None) for row in features], np.float32)
@@ -70,14 +64,16 @@ def _fit(outputs: DatasetOutputs, crops: CropCount, classes: np.ndarray, known: 
 
 
 def best_temperature(logits: Floats, classes: np.ndarray) -> float:
-    """The one with the least log loss, for logits [images, crops, classes]."""
-    # Count one more mistake than was seen, or a set with none would drive every answer to certainty.
-    doubt = 1 / (len(classes) + 2)
+    """The temperature that minimises the log loss, for logits [images, crops, classes]."""
+    # Smooth the targets by one pseudo-count. Otherwise a set with no mistakes drives the temperature to its minimum.
+    smoothing = 1 / (len(classes) + 2)
 
     def loss(log_temperature: float) -> float:
-        right = mean_of_crops(logits, math.exp(log_temperature))[np.arange(len(classes)), classes].astype(float)
-        right = np.clip(right, 1e-30, 1 - 1e-7)
-        return float(-((1 - doubt) * np.log(right) + doubt * np.log1p(-right)).mean())
+        true_probability = mean_of_crops(logits, math.exp(log_temperature))[np.arange(len(classes)), classes].astype(
+            float
+        )
+        true_probability = np.clip(true_probability, 1e-30, 1 - 1e-7)
+        return float(-((1 - smoothing) * np.log(true_probability) + smoothing * np.log1p(-true_probability)).mean())
 
     low, high = map(math.log, _TEMPERATURES)
     for _ in range(4):  # each round zooms in fivefold

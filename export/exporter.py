@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 def export(
     checkpoint: Checkpoint, folder: Path, dataset: Dataset | None = None, others: Sequence[Pixels] = ()
 ) -> Manifest:
-    """Nothing is written unless the ONNX model agrees with PyTorch.
+    """Write a model folder. Nothing is written unless the ONNX model agrees with PyTorch.
 
     `dataset` is held-out images, and `others` are images outside the classes.
     """
@@ -40,9 +40,8 @@ def export(
     int8, fp16 = checker.int8(), checker.fp16()
     calibration = None
     if held_out:
-        calibration = calibrate(
-            checker.served, np.append(held_out.classes, [OTHER_CLASS] * len(held_out.others)).astype(int)
-        )
+        classes = np.append(held_out.classes, [OTHER_CLASS] * len(held_out.others)).astype(int)
+        calibration = calibrate(checker.served, classes)
 
     manifest = Manifest(
         format_version=FORMAT_VERSION,

@@ -47,35 +47,25 @@ class DatasetOutputs(NamedTuple):
 
     @classmethod
     def of(cls, precision: Precision, outputs: Sequence[ModelOutput]) -> "DatasetOutputs":
-        return cls(
-            precision,
-            np.array([each.logits[0] for each in outputs]),
-            np.array([each.pooled_features for each in outputs]),
-        )
+        logits = np.array([each.logits[0] for each in outputs])
+        return cls(precision, logits, np.array([each.pooled_features for each in outputs]))
 
-    def followed_by(self, more: "DatasetOutputs") -> "DatasetOutputs":
-        return DatasetOutputs(
-            self.precision,
-            np.vstack([self.logits, more.logits]),
-            np.vstack([self.pooled_features, more.pooled_features]),
-        )
+    def concatenate(self, more: "DatasetOutputs") -> "DatasetOutputs":
+        logits = np.vstack([self.logits, more.logits])
+        return DatasetOutputs(self.precision, logits, np.vstack([self.pooled_features, more.pooled_features]))
 
 
-def evenly_spaced(items: Sequence[T], most: int) -> list[T]:
-    count = min(most, len(items))
+def evenly_spaced(items: Sequence[T], limit: int) -> list[T]:
+    count = min(limit, len(items))
     return [items[position * len(items) // count] for position in range(count)]
 
 
 def without_training_images(dataset: Dataset, checkpoint: Checkpoint, others: Sequence[Pixels] = ()) -> HeldOut | None:
-    """Without the images that the weights were fitted on, which would make the model look surer than it is."""
+    """Drop the images that the model was trained on, which would make the calibration overconfident."""
     sample = evenly_spaced(range(len(dataset.labels)), MAX_IMAGES)
     unseen = [row for row in sample if fingerprint(dataset.images[row]) not in checkpoint.trained_on]
-    if len(unseen) < len(sample):
-        log.warning(
-            "Leaving out %d of %d held-out images: the model was trained on them",
-            len(sample) - len(unseen),
-            len(sample),
-        )
+    if seen := len(sample) - len(unseen):
+        log.warning("Leaving out %d of %d held-out images: the model was trained on them", seen, len(sample))
     matches = match_folders(dataset.labels, checkpoint.labels, checkpoint.wordnet_ids)
     classes = [NO_CLASS if (index := matches[dataset.labels[row]]) is None else index for row in unseen]
     in_a_class = checkpoint.trained_on | {fingerprint(dataset.images[row]) for row in unseen}
@@ -87,7 +77,7 @@ def without_training_images(dataset: Dataset, checkpoint: Checkpoint, others: Se
 
 
 def with_non_photos(others: list[Pixels]) -> list[Pixels]:
-    """People also send blank frames, screenshots and drawings, which a folder of other photos rarely has."""
+    """Add synthetic blank frames, screenshots and drawings. Users send these, but `--other` rarely has any."""
     return others + synthetic_non_photos(len(others) // _OTHERS_PER_GENERATED)
 
 
@@ -95,5 +85,5 @@ def run_dataset(images: Sequence[Pixels], backend: AlexNetBackend) -> DatasetOut
     batches = [images[start : start + _BATCH_SIZE] for start in range(0, len(images), _BATCH_SIZE)]
     with ThreadPoolExecutor(cpu_count()) as pool:
         done = pool.map(partial(backend.run, passes=Passes(10)), batches)
-        shown = tqdm(done, f"Running in {backend.precision}", len(batches), leave=False, disable=None)
-        return DatasetOutputs.of(backend.precision, list(chain.from_iterable(shown)))
+        progress = tqdm(done, f"Running in {backend.precision}", len(batches), leave=False, disable=None)
+        return DatasetOutputs.of(backend.precision, list(chain.from_iterable(progress)))

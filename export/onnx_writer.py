@@ -14,7 +14,7 @@ from alexserve.images.preprocessing import CROP_SIZE
 from alexserve.model.architecture import Architecture, Weights
 from alexserve.model.network import AlexNet
 
-_LOGIT_TOLERANCE: Final = 1e-4  # as a share of the largest logit
+_LOGIT_TOLERANCE: Final = 1e-4  # relative to the largest logit
 
 
 def stored_model(architecture: Architecture, weights: Weights) -> bytes:

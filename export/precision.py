@@ -30,7 +30,7 @@ _MAX_RANGE_IMAGES: Final = 128
 _ENOUGH_PHOTOS: Final = 100
 _SYNTHETIC_IMAGES: Final = 64
 _BATCH_SIZE: Final = 16
-# Deep layers fire up to twice as hard for real objects as for drawings, and clipping costs more than coarse steps.
+# Deep layers' activations are up to twice as large on photos as on synthetic images. Clipping hurts more than rounding.
 _HEADROOM_WITHOUT_PHOTOS: Final = {"conv3": 1.5, "conv4": 2, "conv5": 2.5}
 _MEAN_DISTANCE_LIMIT: Final = 0.025
 _PERCENTILE_99_DISTANCE_LIMIT: Final = 0.15
@@ -45,15 +45,15 @@ class PrecisionChecker:
         self._ranges = _ranges(checkpoint, held_out)
         self._others = held_out.others if held_out else []
         backend = self._cpu_backend(None)
-        self._exact = run_dataset(self._images, backend)
-        self.served = [self._with_others(self._exact, backend)]
+        self._reference = run_dataset(self._images, backend)
+        self.served = [self._with_others(self._reference, backend)]
         """The outputs at each precision that needs a calibration of its own: the held-out images, then the others."""
 
     def int8(self) -> Int8 | None:
         if self._checkpoint.architecture.activation != "relu":
             return None
         reduced = run_dataset(self._images, backend := self._cpu_backend(self._ranges))
-        check = check_precision(reduced.logits, self._exact.logits, self._classes)
+        check = check_precision(reduced.logits, self._reference.logits, self._classes)
         if check.passed:
             self.served.append(self._with_others(reduced, backend))
         log.info(
@@ -63,7 +63,7 @@ class PrecisionChecker:
         return Int8(ranges=self._ranges, check=check)
 
     def fp16(self) -> PrecisionCheck | None:
-        """None where it might overflow, which a CPU need not show: it keeps 32 bits between layers."""
+        """None if fp16 might overflow. A CPU run may not show that, since it keeps 32 bits between layers."""
         sizes = [*self._ranges.values(), *(max(each.max(), -each.min()) for each in self._weights.values())]
         if max(sizes) > _LARGEST_FP16_ACTIVATION:
             return None
@@ -74,18 +74,18 @@ class PrecisionChecker:
         except InferenceFailed:
             return None
         classes = None if self._classes is None else self._classes[rows]
-        return check_precision(reduced.logits, self._exact.logits[rows], classes)
+        return check_precision(reduced.logits, self._reference.logits[rows], classes)
 
     def _cpu_backend(self, ranges: Mapping[str, float] | None) -> CpuBackend:
         graphs = cpu_graphs(self._checkpoint, self._weights, ranges)
         return CpuBackend(self._checkpoint, "int8" if ranges else "fp32", graphs)
 
     def _with_others(self, outputs: DatasetOutputs, backend: CpuBackend) -> DatasetOutputs:
-        return outputs.followed_by(run_dataset(self._others, backend)) if self._others else outputs
+        return outputs.concatenate(run_dataset(self._others, backend)) if self._others else outputs
 
 
 def _ranges(checkpoint: Checkpoint, held_out: HeldOut | None) -> dict[str, float]:
-    # Every other photo, so that the check also meets unseen ones. Drawings keep dull ones from making a range narrow.
+    # Use every second photo, so that the check includes unseen ones. Synthetic images widen dull photos' ranges.
     photos = evenly_spaced(held_out.images[::2], _MAX_RANGE_IMAGES) if held_out else []
     images = [*synthetic_images(_SYNTHETIC_IMAGES, seed=1), *photos]
     batches = (images[start : start + _BATCH_SIZE] for start in range(0, len(images), _BATCH_SIZE))
@@ -99,26 +99,26 @@ def centre_crops(images: Sequence[Pixels], preprocessing: Preprocessing) -> Tens
     return normalise(crops.permute(0, 3, 1, 2), preprocessing)
 
 
-def check_precision(reduced: Floats, exact: Floats, classes: np.ndarray | None) -> PrecisionCheck:
-    """Compares logits [images, 10 crops, classes]. Each figure is the worse of the centre crop's and the ten's.
+def check_precision(reduced: Floats, reference: Floats, classes: np.ndarray | None) -> PrecisionCheck:
+    """Compares logits [images, 10 crops, classes]. Each figure is the worse of the centre-crop and ten-crop values.
 
     `classes` is None for generated images.
     """
-    ours, theirs = (np.array([mean_of_crops(logits[:, :1]), mean_of_crops(logits)]) for logits in (reduced, exact))
-    distances = np.abs(ours - theirs).sum(axis=-1) / 2
+    actual, expected = (np.array([mean_of_crops(x[:, :1]), mean_of_crops(x)]) for x in (reduced, reference))
+    distances = np.abs(actual - expected).sum(axis=-1) / 2
     mean, percentile_99 = float(distances.mean(axis=1).max()), float(np.percentile(distances, 99, axis=1).max())
     passed = mean <= _MEAN_DISTANCE_LIMIT and percentile_99 <= _PERCENTILE_99_DISTANCE_LIMIT
 
     top1_loss = None
     if classes is not None and (labelled := int((classes != NO_CLASS).sum())):
-        right_by_us, right_by_them = ((side.argmax(axis=-1) == classes).sum(axis=1) for side in (ours, theirs))
-        lost = int((right_by_them - right_by_us).max())
+        correct, baseline = ((side.argmax(axis=-1) == classes).sum(axis=1) for side in (actual, expected))
+        lost = int((baseline - correct).max())
         top1_loss = lost / labelled
         passed &= lost <= 1 or top1_loss <= _TOP1_LOSS_LIMIT  # in a small set, one near tie proves nothing
     return PrecisionCheck(
         passed=passed,
         checked_on="generated" if classes is None else "held-out",
-        pictures=len(exact),
+        pictures=len(reference),
         mean_distance=mean,
         percentile_99_distance=percentile_99,
         top1_loss=top1_loss,

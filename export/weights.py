@@ -12,7 +12,7 @@ from alexserve.model.network import AlexNet, LocalResponseNorm
 
 
 def folded_weights(network: AlexNet) -> Weights:
-    """With any batch norm folded into its convolution."""
+    """The weights by layer name, with any batch norm folded into its convolution."""
     convolutions = [
         fuse_conv_bn_eval(layer, following) if isinstance(following, nn.BatchNorm2d) else layer
         for layer, following in pairwise(network.features)

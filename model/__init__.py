@@ -1,1 +1,1 @@
-"""AlexNet itself: its architecture, its PyTorch network, and the weights that it can start from."""
+"""AlexNet: its architecture, its PyTorch network, checkpoints and other sources of weights, and training."""

@@ -19,7 +19,7 @@ POOL_STRIDE: Final = 2
 FINAL_MAP_SIZE: Final = 6
 DENSE_LAYERS: Final = ("fc6", "fc7", "fc8")
 
-# The paper's local response normalisation. torch and ONNX divide alpha by the window size, which it does not.
+# The paper's local response normalisation. Unlike the paper, torch and ONNX divide alpha by the window size.
 LRN_SIZE: Final = 5
 LRN_ALPHA: Final = 1e-4 * LRN_SIZE
 LRN_BETA: Final = 0.75
@@ -27,7 +27,7 @@ LRN_BIAS: Final = 2.0
 
 
 class Stage(Record):
-    """A convolution and its activation, then perhaps local response normalisation, then perhaps max pooling."""
+    """A convolution and its activation, optionally followed by local response normalisation and max pooling."""
 
     name: str
     width: int
@@ -51,7 +51,7 @@ class Architecture(Record):
     hidden_width: int
     dropout: float = Field(ge=0, lt=1)
     dropout_position: Literal["before", "after"]
-    """Relative to each of the two hidden layers."""
+    """Whether dropout comes before or after each of the two hidden layers."""
     activation: Activation = "relu"
     pool_size: Literal[2, 3] = 3
     """At a stride of 2, windows of 3 overlap. Either size gives maps of the same shape."""

@@ -1,4 +1,4 @@
-"""A trained network with all that export needs to know of it, and its file in a training folder."""
+"""A trained network with its labels and preprocessing, and the `checkpoint.pt` that stores it."""
 
 from dataclasses import dataclass
 from io import BytesIO
@@ -65,7 +65,7 @@ def load_without_running_code(path: Path) -> dict[str, Any]:
     with path.open("rb") as file:
         try:
             content = torch.load(file, map_location="cpu", weights_only=True)
-        except Exception as error:  # damage surfaces as whatever the unpickler trips on
+        except Exception as error:  # the unpickler raises many exception types for a damaged file
             raise UnusableModel(
                 f"{path} is damaged, or holds more than plain tensors, and pickled code is never run: "
                 "save weights with torch.save(model.state_dict(), FILE)"
@@ -76,7 +76,7 @@ def load_without_running_code(path: Path) -> dict[str, Any]:
 
 
 def network_from(state: dict[str, Tensor], architecture: Architecture, classes: int) -> AlexNet:
-    with torch.device("meta"):  # spares initialising 60 million weights only to replace them
+    with torch.device("meta"):  # avoids initialising 60 million weights only to replace them
         network = AlexNet(architecture, classes)
     network.load_state_dict(state, assign=True)
     return network.float().eval()

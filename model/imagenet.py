@@ -22,7 +22,7 @@ RETRY_WAITS: Final = (1, 2, 4)
 
 def fetch_weights() -> Path:
     """The cached file, downloaded if need be. Its hash is checked either way."""
-    import pooch  # of the `train` extra, which a cached model does not need
+    import pooch  # in the `train` extra, which a cached model does not need
 
     path = cache_folder() / FILE
     advice = f"Fetch {URL} some other way and save it as {path}"
@@ -42,7 +42,7 @@ def fetch_weights() -> Path:
 
 
 def _download(url: str, path: Path) -> None:
-    """pooch's own retries would also repeat a 404, and fetch a wrong file again."""
+    """Retry transient errors only. pooch's own retries would also repeat a 404 or a hash mismatch."""
     import pooch
 
     if not url.startswith(("https://", "http://", "ftp://", "file:")):
@@ -71,7 +71,7 @@ def _is_transient(error: OSError) -> bool:
 
 
 def _cause(error: Exception) -> str:
-    """The status, or the innermost error. The outer ones quote the URL, which may hold a password."""
+    """The HTTP status, or the innermost error. The outer ones quote the URL, which may hold a password."""
     if (response := getattr(error, "response", None)) is not None:
         return f"HTTP {response.status_code} {response.reason}"
     while isinstance(inner := error.__cause__ or error.__context__, Exception):

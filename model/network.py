@@ -28,7 +28,7 @@ class AlexNet(nn.Module):
         return self.logits_and_map(crops)[0]
 
     def logits_and_map(self, crops: Tensor) -> tuple[Tensor, Tensor]:
-        """Also gives the last convolution's output, before its pooling and activation."""
+        """Return the logits, and the last convolution's output before its pooling and activation."""
         end = max(n for n, layer in enumerate(self.features, 1) if isinstance(layer, nn.Conv2d | nn.BatchNorm2d))
         last_map = self.features[:end](crops)
         return self.classifier(self.features[end:](last_map).flatten(1)), last_map
@@ -41,13 +41,13 @@ class AlexNet(nn.Module):
 
 
 class LocalResponseNorm(nn.Module):
-    """A product with a banded matrix sums the neighbouring channels, many times faster than PyTorch's own layer."""
+    """Sums neighbouring channels with a banded matrix product, which is many times faster than PyTorch's layer."""
 
     def forward(self, x: Tensor) -> Tensor:
         channels = torch.arange(x.shape[1], device=x.device)
         band = ((channels[:, None] - channels).abs() <= LRN_SIZE // 2) * (LRN_ALPHA / LRN_SIZE)
         squares = nn.functional.conv2d(x * x, band.to(x.dtype)[..., None, None])
-        return x * (-LRN_BETA * (LRN_BIAS + squares).log()).exp()  # a fractional pow() is slower than both
+        return x * (-LRN_BETA * (LRN_BIAS + squares).log()).exp()  # a fractional pow() is slower than log() and exp()
 
 
 def _convolutions(architecture: Architecture) -> Iterator[nn.Module]:
@@ -58,7 +58,7 @@ def _convolutions(architecture: Architecture) -> Iterator[nn.Module]:
         if architecture.batch_norm:
             yield nn.BatchNorm2d(stage.width)
         pool = [nn.MaxPool2d(architecture.pool_size, POOL_STRIDE)] if stage.pool else []
-        # A rising function gives the same after pooling as before it, on a quarter of the values.
+        # A monotonic activation commutes with max pooling, and pooling first leaves it a quarter of the values.
         activation = _activation(architecture)
         yield from [activation, LocalResponseNorm(), *pool] if stage.lrn else [*pool, activation]
         channels = stage.width

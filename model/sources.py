@@ -1,4 +1,4 @@
-"""What can be exported or fine-tuned: a model, a training folder, or a state dict in torchvision's layout."""
+"""Loading weights to export or fine-tune: a model, a training folder, or a state dict in torchvision's layout."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -33,7 +33,7 @@ def load_source(source: str, labels_file: Path | None = None) -> Checkpoint:
 
 
 def load_weights(source: str) -> Checkpoint:
-    """A state dict's checkpoint has no labels."""
+    """Load any source. For a bare state dict, the checkpoint's labels are empty."""
     path = Path(source)
     if (path / CHECKPOINT_FILE).is_file():
         return load_checkpoint(path / CHECKPOINT_FILE)

@@ -16,8 +16,8 @@ log = logging.getLogger(__name__)
 @click.command("evaluate")
 @click.argument("data", type=FOLDER)
 @engine_options
-@click.option("--other", type=FOLDER, help="Unlabelled images outside the classes: how many are called unfamiliar?")
-@click.option("--crops", type=CROPS, default=DEFAULTS.crops, help="Which answers the detailed figures are for.")
+@click.option("--other", type=FOLDER, help="Unlabelled images outside the classes, to test novelty detection.")
+@click.option("--crops", type=CROPS, default=DEFAULTS.crops, help="The crop count for the detailed figures.")
 @coverage_option
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the table.")
 @click.option("--report", type=click.Path(dir_okay=False, path_type=Path), help="Also write an HTML report here.")
@@ -32,7 +32,7 @@ def evaluate_command(
 ) -> None:
     """Measure a model on labelled images.
 
-    DATA has one folder for each class, named after its label, or a `val/` that does.
+    DATA has one folder for each class, named after its label, or a `val/` with that layout.
     """
     exit_on_ctrl_c()
     from alexserve.evaluation import terminal
@@ -43,9 +43,9 @@ def evaluate_command(
     if report:
         require_report_path(report)
     with open_engine(**engine_choices) as engine:
-        findings = evaluate(engine, data, coverage, other)
-    summary = summarise(findings, crops)
+        evaluation = evaluate(engine, data, coverage, other)
+    summary = summarise(evaluation, crops)
     print(summary.model_dump_json(indent=2) if as_json else "\n".join(terminal.lines(summary)))
     if report:
-        write_report(report, findings, summary)
+        write_report(report, evaluation, summary)
         log.info("Wrote %s", report)

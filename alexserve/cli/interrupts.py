@@ -1,7 +1,7 @@
-"""Ctrl-C, for the commands that run the engine.
+"""Ctrl-C handling for the commands that run the engine.
 
-A normal exit must wait for the workers, since ONNX Runtime aborts if Python shuts down under a running inference.
-A worker may take long, or be stuck on a pipe, so these commands exit without shutting Python down.
+A normal exit must wait for the engine's threads, since ONNX Runtime aborts if Python shuts down during an inference.
+A thread may be slow, or blocked on a pipe, so these commands exit with `os._exit` instead.
 """
 
 import os
@@ -19,13 +19,13 @@ INTERRUPTED: Final = 130
 
 
 def exit_on_ctrl_c() -> None:
-    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which Python would report as leaked
+    tqdm.set_lock(threading.RLock())  # the default lock is a semaphore, which Python would report as leaked
     _on_ctrl_c(_exit_now)
 
 
 @contextmanager
 def cleaning_up_on_ctrl_c() -> Iterator[None]:
-    """For work that has temporary files to remove. A second Ctrl-C still exits at once."""
+    """Raise KeyboardInterrupt in this block, so that it removes its temporary files. A second Ctrl-C exits at once."""
     _on_ctrl_c(_interrupt)
     try:
         yield
@@ -34,7 +34,7 @@ def cleaning_up_on_ctrl_c() -> Iterator[None]:
 
 
 def _on_ctrl_c(handler: Callable[..., NoReturn]) -> None:
-    if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:  # as it is for a script's background job
+    if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:  # a script's background job ignores it
         signal.signal(signal.SIGINT, handler)
 
 
@@ -44,7 +44,7 @@ def _interrupt(*_: object) -> NoReturn:
 
 
 def _exit_now(*_: object) -> NoReturn:
-    with suppress(OSError, RuntimeError):  # the reader has gone, or the signal came in the middle of a write
+    with suppress(OSError, RuntimeError):  # the pipe is closed, or the signal interrupted a write
         sys.stdout.flush()
-        print(file=sys.stderr, flush=True)  # leave the progress bar's line
+        print(file=sys.stderr, flush=True)  # end the progress bar's line
     os._exit(INTERRUPTED)

@@ -23,11 +23,11 @@ _UNCERTAINTY_COLUMNS: Final = ["std", "entropy", "mutual_information", "variatio
 
 
 def find_inputs(paths: Sequence[str]) -> list[NamedImage]:
-    """A path that the user names is opened whatever it is, so a pipe or /dev/stdin works."""
+    """Expand folders to their images. Any other path is opened as given, so a pipe or /dev/stdin works."""
     images = []
     for path in paths:
         if Path(path).is_dir():
-            images += [_found(file) for file in find_files(Path(path)) if looks_like_an_image(file)]
+            images += [_image_in_folder(file) for file in find_files(Path(path)) if looks_like_an_image(file)]
         else:
             images.append(NamedImage.at(path))
     if not images:
@@ -35,13 +35,13 @@ def find_inputs(paths: Sequence[str]) -> list[NamedImage]:
     return images
 
 
-def _found(path: Path) -> NamedImage:
+def _image_in_folder(path: Path) -> NamedImage:
     image = NamedImage.at(str(path))  # a string takes far less memory than a Path
     return image._replace(source=error) if isinstance(error := file_or_error(path), AlexserveError) else image
 
 
 def list_answers(engine: Engine, task: Task[Result], files: Sequence[NamedImage], output_format: str) -> None:
-    """Print every file's answer as it comes. Then raise, if any file was unreadable."""
+    """Print each file's result as it arrives. At the end, raise if any file was unreadable."""
     failures = 0
 
     def answers() -> Answers:
@@ -62,11 +62,11 @@ def _lines(answers: Answers, output_format: str, with_uncertainty: bool) -> Iter
     if output_format == "jsonl":
         return (answer.model_dump_json() for answer in answers)
     if output_format == "csv":
-        return _spreadsheet(answers, [*_COLUMNS, *(_UNCERTAINTY_COLUMNS if with_uncertainty else []), "error"])
-    return (printable(line) for answer in answers for line in _paragraph(answer))
+        return _csv_lines(answers, [*_COLUMNS, *(_UNCERTAINTY_COLUMNS if with_uncertainty else []), "error"])
+    return (printable(line) for answer in answers for line in _text_lines(answer))
 
 
-def _paragraph(answer: Result | Failure) -> Iterator[str]:
+def _text_lines(answer: Result | Failure) -> Iterator[str]:
     yield answer.filename or ""
     if isinstance(answer, Failure):
         yield f"  error: {answer.error.detail}"
@@ -82,16 +82,16 @@ def _paragraph(answer: Result | Failure) -> Iterator[str]:
         yield f"  entropy {answer.entropy:.3f}, mutual information {answer.mutual_information:.3f}, seed {answer.seed}"
 
 
-def _spreadsheet(answers: Answers, columns: list[str]) -> Iterator[str]:
+def _csv_lines(answers: Answers, columns: list[str]) -> Iterator[str]:
     yield ",".join(columns)
     for answer in answers:
-        for row in _rows(answer):
-            csv.writer(line := StringIO()).writerow(_never_a_formula(row.get(column)) for column in columns)
+        for row in _csv_rows(answer):
+            csv.writer(line := StringIO()).writerow(_escape_formula(row.get(column)) for column in columns)
             yield line.getvalue().removesuffix("\r\n")
 
 
-def _rows(answer: Result | Failure) -> Iterator[dict[str, Any]]:
-    """One for each prediction."""
+def _csv_rows(answer: Result | Failure) -> Iterator[dict[str, Any]]:
+    """One row per prediction."""
     if isinstance(answer, Failure):
         yield {"filename": answer.filename, "error": answer.error.detail}
         return
@@ -100,7 +100,7 @@ def _rows(answer: Result | Failure) -> Iterator[dict[str, Any]]:
         yield {**vars(answer), **vars(prediction), "rank": rank, "in_prediction_set": in_set}
 
 
-def _never_a_formula(cell: object) -> object:
+def _escape_formula(cell: object) -> object:
     if not isinstance(cell, str):
         return cell
     text = printable(cell)

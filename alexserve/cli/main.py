@@ -28,7 +28,7 @@ def commands() -> None:
 
 
 def main() -> None:
-    """Run a command. An error is one line on standard error."""
+    """Run a command, and report any expected error as one line on standard error."""
     configure_logging()
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # whatever the locale, every label and file name can be written

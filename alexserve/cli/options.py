@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 CROPS = click.Choice(get_args(CropCount))
 coverage_option = click.option(
-    "--coverage", type=float, default=DEFAULTS.coverage, help="How often a prediction set must hold the true label."
+    "--coverage", type=float, default=DEFAULTS.coverage, help="How often prediction sets must contain the true label."
 )
 
 

@@ -7,13 +7,7 @@ import click
 
 from alexserve.cli.interrupts import exit_on_ctrl_c
 from alexserve.cli.options import CROPS, coverage_option, engine_options, open_engine
-from alexserve.options import (
-    DEFAULTS,
-    DeviceChoice,
-    PrecisionChoice,
-    PredictOptions,
-    UncertaintyOptions,
-)
+from alexserve.options import DEFAULTS, DeviceChoice, PrecisionChoice, PredictOptions, UncertaintyOptions
 
 _SAMPLING = UncertaintyOptions()
 
@@ -24,13 +18,13 @@ _SAMPLING = UncertaintyOptions()
 @click.option(
     "--crops",
     type=CROPS,
-    help=f"Ten crops or the centre.  [default: {DEFAULTS.crops}; {_SAMPLING.crops} with --uncertainty]",
+    help=f"10 crops, or the centre only.  [default: {DEFAULTS.crops}; {_SAMPLING.crops} with --uncertainty]",
 )
 @click.option("--top-k", default=DEFAULTS.top_k, help="How many labels to give for each image.")
 @coverage_option
 @click.option("--uncertainty", is_flag=True, help="Use Monte-Carlo dropout. --samples and --seed imply it.")
 @click.option("--samples", type=int, help=f"How many dropout samples.  [default: {_SAMPLING.samples}]")
-@click.option("--seed", type=int, help="Repeats the dropout samples exactly.")
+@click.option("--seed", type=int, help="Seed for the dropout samples, to make a result reproducible.")
 @click.option("--format", "output_format", type=click.Choice(["table", "jsonl", "csv"]), default="table")
 def predict(
     paths: Sequence[str],
@@ -41,7 +35,7 @@ def predict(
     output_format: str,
     **given: Any,
 ) -> None:
-    """Classify files, and folders to any depth. The exit status is 1 if any file was unreadable."""
+    """Classify image files, searching folders recursively. The exit status is 1 if any file was unreadable."""
     exit_on_ctrl_c()
     from alexserve.cli.listing import find_inputs, list_answers
     from alexserve.engine.tasks import Predict, Uncertainty

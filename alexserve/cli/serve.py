@@ -16,7 +16,7 @@ from alexserve.errors import AlexserveError
 log = logging.getLogger(__name__)
 
 
-def _served(models: Sequence[str]) -> dict[str, Path]:
+def _find_served_models(models: Sequence[str]) -> dict[str, Path]:
     from alexserve.catalog import BUILT_IN_NOTICE, find_models
     from alexserve.manifest import BUILT_IN
 
@@ -35,7 +35,7 @@ def serve(models: Sequence[str], **options: Any) -> None:
     settings = ServerSettings.checked(options)
     from alexserve.app.server import run
 
-    run(_served(models), settings)
+    run(_find_served_models(models), settings)
 
 
 @click.command()
@@ -54,4 +54,4 @@ def cluster(models: Sequence[str], **options: Any) -> None:
         raise AlexserveError(
             f'a cluster needs {error.name}: in the alexserve checkout, run pip install ".[ray]"'
         ) from None
-    run(_served(models), settings)
+    run(_find_served_models(models), settings)

@@ -1,8 +1,7 @@
-"""The options of `alexserve serve` and `cluster`, made from the fields of `Settings`. Each is also a variable."""
+"""Builds the options of `serve` and `cluster`, and their environment variables, from the fields of `Settings`."""
 
 import os
 from collections.abc import Callable
-from functools import partial
 from typing import Literal, get_args, get_origin
 
 import click
@@ -12,7 +11,7 @@ from alexserve.app.settings import Settings
 Command = Callable[..., None]
 
 
-class _CommaSeparatedInVariables(click.types.StringParamType):
+class _CommaSeparatedEnvvar(click.types.StringParamType):
     envvar_list_splitter = ","
 
     def split_envvar_value(self, rv: str) -> list[str]:
@@ -30,11 +29,11 @@ class _Option(click.Option):
 
 
 model_argument = click.argument(
-    "models", metavar="[MODEL]...", nargs=-1, type=_CommaSeparatedInVariables(), envvar="ALEXSERVE_MODEL"
+    "models", metavar="[MODEL]...", nargs=-1, type=_CommaSeparatedEnvvar(), envvar="ALEXSERVE_MODEL"
 )
 
 
-def _heed_negative_variable(context: click.Context, switch: click.Parameter, value: bool) -> bool:
+def _apply_negative_envvar(context: click.Context, switch: click.Parameter, value: bool) -> bool:
     """ALEXSERVE_NO_UNCERTAINTY=1 is the variable for --no-uncertainty."""
     if context.get_parameter_source(str(switch.name)) is click.core.ParameterSource.COMMANDLINE:
         return value
@@ -42,8 +41,8 @@ def _heed_negative_variable(context: click.Context, switch: click.Parameter, val
 
 
 def settings_options(settings: type[Settings]) -> Callable[[Command], Command]:
-    """Values stay text here, for `settings` to convert and check."""
-    return partial(_with_options, settings)
+    """Add an option for each field. Values stay strings, which `settings` converts and validates."""
+    return lambda command: _with_options(settings, command)
 
 
 def _with_options(settings: type[Settings], command: Command) -> Command:
@@ -53,12 +52,12 @@ def _with_options(settings: type[Settings], command: Command) -> Command:
         command = click.option(
             f"{flag}/--no-{flag[2:]}" if is_switch else flag,
             cls=_Option,
-            type=bool if is_switch else _CommaSeparatedInVariables(),
+            type=bool if is_switch else _CommaSeparatedEnvvar(),
             metavar="|".join(get_args(field.annotation)) if kind is Literal else field.title,
             multiple=kind is tuple,
             default=field.default,
             envvar=f"ALEXSERVE_{name.upper()}",
-            callback=_heed_negative_variable if is_switch else None,
+            callback=_apply_negative_envvar if is_switch else None,
             show_envvar=True,
             help=field.description,
         )(command)

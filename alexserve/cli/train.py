@@ -11,7 +11,7 @@ from alexserve.options import Preset
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _out_option = click.option("--out", type=click.Path(path_type=Path), required=True, help="The model folder to write.")
 _other_option = click.option(
-    "--other", type=FOLDER, help="Unlabelled images of things outside the classes, to learn what is unfamiliar."
+    "--other", type=FOLDER, help="Unlabelled images outside the classes. They improve novelty detection."
 )
 
 
@@ -24,11 +24,11 @@ _other_option = click.option(
 @click.option("--recipe", type=_FILE, help="A TOML file of changes to the default recipe.")
 @click.option("--epochs", type=click.IntRange(1), help="[default: the recipe's]")
 @click.option("--seed", type=click.IntRange(0, 2**63 - 1), help="[default: 0]")
-@click.option("--resume", is_flag=True, help="Go on with the unfinished run in --out.")
+@click.option("--resume", is_flag=True, help="Continue the unfinished run in --out.")
 def train(data: Path, out: Path, other: Path | None, resume: bool, **options: Any) -> None:
     """Train or fine-tune a model, and export it.
 
-    DATA has one folder for each class, or `train/` and `val/` that each do.
+    DATA has one folder for each class, or `train/` and `val/` with that layout.
     """
     from alexserve.catalog import require_train_extra
 
@@ -44,11 +44,11 @@ def train(data: Path, out: Path, other: Path | None, resume: bool, **options: An
 @_out_option
 @click.option("--data", type=FOLDER, help="Held-out images, one folder for each class, to calibrate on.")
 @_other_option
-@click.option("--labels", type=_FILE, help="A state dict's labels, one to a line.")
+@click.option("--labels", type=_FILE, help="A text file of labels for a state dict, one per line.")
 def export(source: str, out: Path, data: Path | None, other: Path | None, labels: Path | None) -> None:
     """Turn weights into a model folder, checked against PyTorch.
 
-    SOURCE is a MODEL to calibrate again, a training folder, or a state dict in torchvision's AlexNet layout.
+    SOURCE is a MODEL to recalibrate, a training folder, or a state dict in torchvision's AlexNet layout.
     """
     from alexserve.catalog import require_train_extra
 

@@ -1,1 +1,1 @@
-"""Folders of labelled images."""
+"""Finding labelled images in folders, splitting them, and decoding them for training and export."""

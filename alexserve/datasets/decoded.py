@@ -1,4 +1,4 @@
-"""Labelled images, decoded once."""
+"""Datasets that are decoded once, into a memory-mapped file."""
 
 import hashlib
 import logging
@@ -36,7 +36,7 @@ class Dataset:
 
 
 def fingerprint(image: Pixels) -> int:
-    """The same for every copy of a file, whatever its name."""
+    """A 64-bit hash of the pixels, which identifies copies of an image under any file name."""
     return int.from_bytes(hashlib.sha256(image.data).digest()[:8], signed=True)
 
 
@@ -55,7 +55,7 @@ def find_others(folder: Path | None, labelled: Iterable[Example]) -> list[Exampl
 
 
 def decode_examples(examples: Sequence[Example], description: str, cache: Path | None = None) -> Dataset:
-    """Unreadable files are named and left out."""
+    """Decode in parallel. Unreadable files are logged and skipped."""
     decoder, labels = Decoder(), []
 
     def decode(example: Example) -> Pixels | None:
@@ -69,19 +69,19 @@ def decode_examples(examples: Sequence[Example], description: str, cache: Path |
         chunks = (examples[start : start + _READ_AHEAD] for start in range(0, len(examples), _READ_AHEAD))
         with ThreadPoolExecutor(cpu_count()) as pool:
             decoded = chain.from_iterable(pool.map(decode, chunk) for chunk in chunks)
-            shown = tqdm(decoded, f"Reading {description}", len(examples), leave=False, disable=None)
-            for example, image in zip(examples, shown, strict=True):
+            progress = tqdm(decoded, f"Reading {description}", len(examples), leave=False, disable=None)
+            for example, image in zip(examples, progress, strict=True):
                 if image is not None:
                     labels.append(example.label)
                     yield image
 
-    if (images := on_disk(readable(), cache)) is None:
+    if (images := stack_on_disk(readable(), cache)) is None:
         raise UnusableData(f"there are no readable {description}")
     return Dataset(images, labels)
 
 
-def on_disk(rows: Iterable[np.ndarray], folder: Path | None) -> np.ndarray | None:
-    """The rows stacked in a file that has no name, so that not even a kill leaves it behind. None for no rows."""
+def stack_on_disk(rows: Iterable[np.ndarray], folder: Path | None) -> np.ndarray | None:
+    """Stack rows in a memory-mapped file, which is anonymous so that a kill cannot leave it behind. None if empty."""
     row = None
     with TemporaryFile(dir=folder) as file:
         for row in rows:

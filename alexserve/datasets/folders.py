@@ -14,7 +14,7 @@ from alexserve.images.formats.detection import HEAD_SIZE, SUFFIXES, format_of
 
 log = logging.getLogger(__name__)
 
-_HELD_OUT_SHARE: Final = 0.15
+_HELD_OUT_FRACTION: Final = 0.15
 _SPLIT_NAMES: Final = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
 
@@ -24,33 +24,33 @@ class Example(NamedTuple):
 
 
 class ClassFolders(NamedTuple):
-    """What is in a folder that has one folder for each class."""
+    """The contents of a folder that has one subfolder per class."""
 
     examples: list[Example]
     loose_files: list[Path]
-    """Beside the class folders, so without a label."""
+    """Files that are in no class folder, and so have no label."""
     unsupported_files: list[Path]
-    """In a class folder, with neither the extension nor the first bytes of a format that is read."""
+    """Files in a class folder that have neither the extension nor the signature of a supported format."""
 
 
 def find_images(folder: Path) -> Iterator[Path]:
-    """Every image at any depth, in order of name. Hidden files and files of other kinds are passed over."""
+    """Find images recursively, sorted by name. Hidden files and other file types are skipped."""
     return (path for path in find_files(folder) if looks_like_an_image(path) and _is_safe_to_open(path))
 
 
-def find_files(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """All that is neither hidden nor a folder, at any depth, in order of name. Open them through `file_or_error`."""
-    if (real := folder.resolve()) in _above:  # a link back up the tree
+def find_files(folder: Path, _ancestors: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Find all non-hidden files recursively, sorted by name. Check each with `file_or_error` before opening it."""
+    if (real := folder.resolve()) in _ancestors:  # a link back up the tree
         return
     for path in visible_entries(folder):
         if path.is_dir():
-            yield from find_files(path, _above | {real})
+            yield from find_files(path, _ancestors | {real})
         else:
             yield path
 
 
 def visible_entries(folder: Path) -> Iterator[Path]:
-    names = sorted(os.listdir(folder))  # noqa: PTH208 (plain names keep a folder of a million files small)
+    names = sorted(os.listdir(folder))  # noqa: PTH208 (for a million files, strings take far less memory)
     return (folder / name for name in names if not name.startswith(".") and name != "__MACOSX")
 
 
@@ -64,14 +64,14 @@ def looks_like_an_image(path: Path) -> bool:
 
 
 def file_or_error(path: Path) -> Path | UnreadableImage:
-    """For a path that was found in a folder. Opening a pipe or a device may wait for ever."""
+    """Refuse anything but a regular file, since opening a pipe or a device can block forever."""
     if path.is_file():
         return path
     if path.exists():
         return UnreadableImage("this is a pipe, a socket or a device, not a regular file")
     if path.is_symlink():
         return UnreadableImage(f"this is a broken link to {str(path.readlink())!r}")
-    return path  # it has just gone, which the decoder will report
+    return path  # it was just deleted, which the decoder will report
 
 
 def _is_safe_to_open(path: Path) -> bool:
@@ -87,7 +87,7 @@ def scan_class_folders(folder: Path) -> ClassFolders:
         if not entry.is_dir():
             found.loose_files.append(entry)
             continue
-        # macOS spells accents in file names another way than keyboards do.
+        # macOS stores accents in file names decomposed (NFD), while typed labels are composed.
         label = unicodedata.normalize("NFC", os.fsencode(entry.name).decode(errors="replace"))
         for path in find_files(entry, frozenset({folder.resolve()})):
             if looks_like_an_image(path):
@@ -106,7 +106,7 @@ def find_examples(folder: Path) -> list[Example]:
     """The images of a folder that has one folder for each class."""
     found = scan_class_folders(folder)
     for path in found.loose_files:
-        _is_safe_to_open(path)  # names a broken link, which may have been a whole class
+        _is_safe_to_open(path)  # warns about a broken link, which may have been a whole class
     if not (examples := [example for example in found.examples if _is_safe_to_open(example.path)]):
         raise UnusableData(f"none of the images in {folder} could be read")
     return examples
@@ -121,7 +121,7 @@ def find_held_out(data: Path) -> list[Example]:
 
 
 def split_for_training(data: Path, seed: int) -> tuple[list[Example], list[Example]]:
-    """The images to learn from, and the held-out ones: `val/`, or else a share of each class."""
+    """Return the training and held-out examples. Without a `val/`, a fraction of each class is held out."""
     if not (data / "train").is_dir():
         examples = find_examples(data)
     elif (data / "val").is_dir():
@@ -136,7 +136,7 @@ def split_for_training(data: Path, seed: int) -> tuple[list[Example], list[Examp
         by_label.setdefault(example.label, []).append(example)
     training, held_out = [], []
     for group in by_label.values():
-        count = min(len(group) - 1, max(1, round(_HELD_OUT_SHARE * len(group))))
+        count = min(len(group) - 1, max(1, round(_HELD_OUT_FRACTION * len(group))))
         held_out += group[:count]
         training += group[count:]
     return sorted(training), sorted(held_out)
@@ -149,19 +149,19 @@ def _has_class_folders(folder: Path) -> bool:
 def match_folders(
     names: Iterable[str], labels: Sequence[str], wordnet_ids: Sequence[str] = ()
 ) -> dict[str, int | None]:
-    """Each name's class. Failing an exact match, case and separators may differ, if only one label fits then.
+    """Map folder names to class indices: by exact match, or else ignoring case and separators if that is unambiguous.
 
-    Names that match nothing get None, and are reported.
+    Names that match no label are logged, and map to None.
     """
     exact = {name: index for spellings in (wordnet_ids, labels) for index, name in enumerate(spellings)}
     loose: dict[str, int | None] = {}
     for index, label in enumerate(labels):
-        loose[_loosely(label)] = None if _loosely(label) in loose else index
-    matches = {name: exact.get(name, loose.get(_loosely(name))) for name in sorted(set(names))}
+        loose[_normalised_name(label)] = None if _normalised_name(label) in loose else index
+    matches = {name: exact.get(name, loose.get(_normalised_name(name))) for name in sorted(set(names))}
     if unmatched := [name for name, index in matches.items() if index is None]:
         log.warning("These class folders match none of the model's labels: %s", ", ".join(unmatched))
     return matches
 
 
-def _loosely(name: str) -> str:
+def _normalised_name(name: str) -> str:
     return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFC", name).casefold()).strip()

@@ -1,4 +1,4 @@
-"""Comparing an image with the held-out ones that the model was calibrated on."""
+"""Prediction sets and novelty scores, from a model's calibration on held-out images."""
 
 import math
 from functools import lru_cache
@@ -11,12 +11,12 @@ from alexserve.errors import InvalidRequest
 from alexserve.manifest import EXTRA_PROBE_INPUTS, Calibration, Fit
 
 UNFAMILIAR_ABOVE: Final = 0.95
-_RISK: Final = 0.1  # that a lucky draw of held-out images leaves the coverage short
+_RISK: Final = 0.1  # the accepted chance that an easy held-out set leaves the true coverage below its target
 _NEIGHBOURS: Final = 5
 
 
 class Calibrator:
-    """For one precision and one crop count."""
+    """Applies the calibration for one precision and one crop count."""
 
     def __init__(self, calibration: Calibration, fit: Fit) -> None:
         self.fit = fit
@@ -24,7 +24,7 @@ class Calibrator:
         self.thresholds = lru_cache(maxsize=16)(self._thresholds)
 
     def _thresholds(self, coverage: float, class_count: int) -> Floats:
-        """The least probability that puts each label in a prediction set. This is split-conformal prediction.
+        """The minimum probability for each label to enter a prediction set, by split-conformal prediction.
 
         A class with enough held-out images gets a lower threshold if it needs one to reach the coverage by itself.
         """
@@ -37,12 +37,12 @@ class Calibrator:
         thresholds = np.full(class_count, probabilities[_misses_allowed(len(probabilities), coverage)], np.float32)
         if classes is not None:
             for index in np.flatnonzero(np.bincount(classes) >= needed):
-                own = probabilities[classes == index]
-                thresholds[index] = min(thresholds[index], own[_misses_allowed(len(own), coverage)])
+                in_class = probabilities[classes == index]
+                thresholds[index] = min(thresholds[index], in_class[_misses_allowed(len(in_class), coverage)])
         return thresholds
 
     def prediction_set(self, probabilities: Floats, coverage: float) -> list[int]:
-        """The likeliest first. The top class is always in it, which can only raise the coverage."""
+        """Class indices, most likely first. The top class is always included, which can only raise the coverage."""
         included = probabilities >= self.thresholds(coverage, len(probabilities))
         included[probabilities.argmax()] = True
         members = np.flatnonzero(included)
@@ -50,7 +50,7 @@ class Calibrator:
         return classes
 
     def novelty(self, pooled_features: Floats, logits: Floats) -> float:
-        """The share of held-out images that look more familiar than this one."""
+        """The fraction of held-out images that look more familiar than this one."""
         score = ood_score(novelty_features(pooled_features, logits, self._known), self.fit.probe)
         return int(np.searchsorted(self.fit.strangeness, score)) / len(self.fit.strangeness)
 
@@ -60,9 +60,9 @@ def images_needed(coverage: float) -> int:
 
 
 def _misses_allowed(count: int, coverage: float) -> int:
-    """The most that sets may miss of the held-out images: sets that fell short would rarely miss so few.
+    """How many held-out images the sets may miss, by a binomial bound that fails with probability `_RISK`.
 
-    The usual rule is right on average, and so falls short for half of all models.
+    The usual conformal quantile only reaches the coverage on average, so it falls short for half of all models.
     """
     misses = np.arange(count)
     log_ways = np.append(0, np.log((count - misses) / (misses + 1)).cumsum()[:-1])
@@ -71,27 +71,26 @@ def _misses_allowed(count: int, coverage: float) -> int:
 
 
 def embedding(pooled_features: Floats) -> Floats:
-    """What is in an image, wherever it is: each channel's peak, averaged over the crops, at unit length."""
+    """The max-pooled features, averaged over the crops and L2-normalised."""
     mean = pooled_features.mean(axis=0)
     unit: Floats = mean / max(np.linalg.norm(mean), 1e-20)
     return unit
 
 
 def novelty_features(pooled_features: Floats, logits: Floats, known: Floats) -> Floats:
-    """Each channel's strength, the distance to the nearest known embeddings, the top logit's lead, and a 1."""
-    # Not `@`: that would wake a pool of BLAS threads beside the workers.
-    similarity = np.partition(np.einsum("nc,c->n", known, embedding(pooled_features)), -_NEIGHBOURS)[
-        -_NEIGHBOURS:
-    ].mean()
-    evidence, mean = logits.mean(axis=0), pooled_features.mean(axis=0)
-    # Unlike the embedding, these keep their scale, which gives a blank frame away. The root evens them out.
-    strengths = np.sign(mean) * np.sqrt(np.abs(mean))
-    return np.append(strengths, np.array([1 - similarity, evidence.max() - evidence.mean(), 1], np.float32))
+    """The probe's inputs: channel activations, k-NN distance to `known`, top logit minus the mean, and a constant 1."""
+    # Not `@`: BLAS would start a thread pool that competes with the engine's threads.
+    similarities = np.einsum("nc,c->n", known, embedding(pooled_features))
+    similarity = np.partition(similarities, -_NEIGHBOURS)[-_NEIGHBOURS:].mean()
+    mean_logits, mean = logits.mean(axis=0), pooled_features.mean(axis=0)
+    # These are not normalised, as their scale reveals a blank image. The square root compresses their range.
+    activations = np.sign(mean) * np.sqrt(np.abs(mean))
+    return np.append(activations, np.array([1 - similarity, mean_logits.max() - mean_logits.mean(), 1], np.float32))
 
 
 def ood_score(features: Floats, probe: Floats | None) -> float:
-    """Without a probe, it is high where an image is far from the known ones and no class stands out."""
+    """The out-of-distribution score: the probe's logit, or without a probe, k-NN distance over the logit margin."""
     if probe is not None:
         return float((features * probe).sum())
-    distance, lead, _ = features[-EXTRA_PROBE_INPUTS:]
-    return float(distance / max(lead, 1e-6))
+    distance, margin, _ = features[-EXTRA_PROBE_INPUTS:]
+    return float(distance / max(margin, 1e-6))

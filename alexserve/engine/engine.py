@@ -27,15 +27,15 @@ from alexserve.options import MAX_MEGAPIXELS, DeviceChoice, PrecisionChoice
 
 log = logging.getLogger(__name__)
 
-_BATCHES_ON_A_GPU: Final = 2  # one runs while the other's answers are made
-_PREVIEW_SECONDS: Final = 0.01  # beyond decoding
+_CONCURRENT_GPU_BATCHES: Final = 2  # one runs while the other's results are built
+_PREVIEW_SECONDS: Final = 0.01  # not counting decoding
 _SHORT_STREAM: Final = 4
 
 
 class NamedImage(NamedTuple):
     filename: str | None
     source: ImageSource | Decoded | AlexserveError
-    """An error stands for an image that was already found bad, and becomes its outcome."""
+    """An error means that the image has already failed. It is returned as the image's outcome."""
 
     @classmethod
     def at(cls, path: str | os.PathLike[str]) -> "NamedImage":
@@ -49,7 +49,7 @@ class _Job(NamedTuple):
     submitted: float
 
 
-class _Ready(NamedTuple):
+class _ReadyJob(NamedTuple):
     task: Task[Any]
     filename: str | None
     square: Box
@@ -60,7 +60,7 @@ class _Ready(NamedTuple):
 
 
 class Observer:
-    """Told what the workers do. This one ignores it."""
+    """Receives timings and batch sizes, for metrics. This default ignores them."""
 
     def stage_took(self, stage: str, seconds: float) -> None:
         pass
@@ -80,17 +80,17 @@ class Engine:
         threads: int | None = None,
         max_megapixels: float = MAX_MEGAPIXELS,
     ) -> None:
-        """`folders` gives the models by name, the default one first."""
+        """`folders` maps model names to folders. The first is the default model."""
         self.device, self.device_reason = choose_device(device)
-        self.threads = threads or int(cpu_count())  # loky heeds a container's quota, which os.cpu_count does not
+        self.threads = threads or int(cpu_count())  # unlike os.cpu_count, loky respects a container's quota
         self.models = {
             name: LoadedModel(name, folder, self.device, precision, self.threads) for name, folder in folders.items()
         }
         self.observer = Observer()
         self.decoder = Decoder(max_megapixels)
-        self._suspects: set[LoadedModel] = set()
-        at_once = _BATCHES_ON_A_GPU if self.device == "cuda" else None
-        self._lanes = Lanes(lambda: Batcher(self._prepare, self._run_batch, _Ready.batch_share, self.threads, at_once))
+        self._failed_models: set[LoadedModel] = set()
+        limit = _CONCURRENT_GPU_BATCHES if self.device == "cuda" else None
+        self._lanes = Lanes(lambda: Batcher(self._prepare, self._run_batch, _ReadyJob.batch_share, self.threads, limit))
 
     def model(self, name: str | None = None) -> LoadedModel:
         if not name:
@@ -104,11 +104,11 @@ class Engine:
         return self._submit(task, images, seconds)
 
     def preview(self, image: NamedImage) -> Future[Preview]:
-        """The future raises the image's error."""
-        return _only_outcome(self._submit(None, [image], self._estimated_seconds([image], _PREVIEW_SECONDS)))
+        """Make a preview. If the image is unreadable, the future raises its error."""
+        return _single_outcome(self._submit(None, [image], self._estimated_seconds([image], _PREVIEW_SECONDS)))
 
     def stream(self, task: Task[Answer], images: Iterable[NamedImage]) -> Iterator[Answer | Failure]:
-        """Each answer in turn. It reads only far enough ahead to keep the workers busy."""
+        """Yield the answers in order, reading only far enough ahead to keep the threads busy."""
         pending: deque[tuple[str | None, Future[list[Answer | Exception]]]] = deque()
 
         def oldest() -> Answer | Failure:
@@ -119,7 +119,7 @@ class Engine:
             for position, image in enumerate(images):
                 if position < _SHORT_STREAM:
                     future = self.submit(task, [image])
-                else:  # it may be of any length, so it goes with the costliest work
+                else:  # a long stream is bulk work, so it goes in the lane for the costliest requests
                     future = self._submit(task, [image], MAX_SECONDS)
                 pending.append((image.filename, future))
                 if len(pending) >= 2 * task.model.backend.max_batch_size * self.threads:
@@ -132,41 +132,41 @@ class Engine:
 
     @property
     def queue_depth(self) -> int:
-        """Images that wait for a thread, or that have one and wait for a core."""
+        """How many images are waiting for a thread, or have a thread but no free core."""
         batchers = self._lanes.batchers
-        without_a_core = max(0, sum(each.preparing for each in batchers) - self.threads)
-        return sum(len(each.waiting) for each in batchers) + without_a_core
+        oversubscribed = max(0, sum(each.preparing for each in batchers) - self.threads)
+        return sum(len(each.waiting) for each in batchers) + oversubscribed
 
     def is_working(self) -> bool:
-        """False while work is stuck, or while a model that has failed an inference fails again when tried."""
+        """False if inference is stuck, or if a model that failed an inference also fails its self-test."""
         if self._lanes.is_stuck:
-            log.error("The workers have finished no image for a long time: they seem to be stuck")
+            log.error("No image has finished for a long time: inference seems to be stuck")
             return False
-        for model in list(self._suspects):
+        for model in list(self._failed_models):
             with suppress(InferenceFailed):
                 model.backend.self_test()
-                self._suspects.discard(model)
-        return not self._suspects
+                self._failed_models.discard(model)
+        return not self._failed_models
 
     def close(self, drain: bool = False) -> None:
-        """End the threads after the steps that they are on, and cancel all other work. `drain` finishes it instead."""
+        """Stop the threads after their current steps, and cancel pending work. With `drain`, finish it first."""
         self._lanes.close(drain)
 
     def _submit(self, task: Task[Any] | None, images: Sequence[NamedImage], seconds: float) -> Future[list[Any]]:
         now = time.perf_counter()
         return self._lanes.submit([_Job(task, image, now) for image in images], seconds)
 
-    def _estimated_seconds(self, images: Sequence[NamedImage], beyond_decoding: float) -> float:
-        """It reads headers on the caller's thread, so it stops once more would make no difference to the lane."""
+    def _estimated_seconds(self, images: Sequence[NamedImage], other_seconds: float) -> float:
+        """Estimate a request's cost from image headers. This runs on the caller's thread, so stop at `MAX_SECONDS`."""
         decoding = 0.0
         for count, (_, source) in enumerate(images, 1):
             if not isinstance(source, Decoded | AlexserveError):
                 decoding += self.decoder.estimated_seconds(source)
-            if decoding + beyond_decoding * len(images) > MAX_SECONDS or count == len(images):
-                return (decoding / count + beyond_decoding) * len(images)
+            if decoding + other_seconds * len(images) > MAX_SECONDS or count == len(images):
+                return (decoding / count + other_seconds) * len(images)
         return 0
 
-    def _prepare(self, job: _Job) -> _Ready | Finished[Any]:
+    def _prepare(self, job: _Job) -> _ReadyJob | Finished[Any]:
         task, (filename, source) = job.task, job.image
         self.observer.stage_took("queue", time.perf_counter() - job.submitted)
         if isinstance(source, AlexserveError):
@@ -180,15 +180,15 @@ class Engine:
             pixels, square = source if isinstance(source, Decoded) else self.decoder.decode(source, side)
         with self._stage("convolutions", model):
             prepared = model.backend.prepare(pixels, task.passes.crops, self._lanes.has_one_item)
-        return _Ready(task, filename, square, prepared)
+        return _ReadyJob(task, filename, square, prepared)
 
-    def _run_batch(self, batch: list[_Ready]) -> list[Any]:
-        """Work of the same model and shape runs together."""
-        alike: dict[tuple[LoadedModel, Passes], dict[int, _Ready]] = {}
+    def _run_batch(self, batch: list[_ReadyJob]) -> list[Any]:
+        """Run each group of jobs that have the same model and passes as one backend batch."""
+        groups: dict[tuple[LoadedModel, Passes], dict[int, _ReadyJob]] = {}
         for position, ready in enumerate(batch):
-            alike.setdefault((ready.task.model, ready.task.passes), {})[position] = ready
+            groups.setdefault((ready.task.model, ready.task.passes), {})[position] = ready
         answers: dict[int, Any] = {}
-        for (model, passes), group in alike.items():
+        for (model, passes), group in groups.items():
             prepared, seeds = zip(*((each.prepared, each.task.seed) for each in group.values()), strict=True)
             with self._stage("head", model):
                 outputs = model.backend.run_batch(prepared, passes, seeds, self._lanes.has_one_item)
@@ -204,18 +204,17 @@ class Engine:
             yield
         except InferenceFailed as error:
             log.error("%s failed in its %s: %s", model.name, name, error)
-            self._suspects.add(model)
+            self._failed_models.add(model)
             raise
         self.observer.stage_took(name, time.perf_counter() - start)
 
 
-def _only_outcome(outcomes: Future[list[Answer | Exception]]) -> Future[Answer]:
-    """Cancelling either future cancels the other."""
+def _single_outcome(outcomes: Future[list[Answer | Exception]]) -> Future[Answer]:
+    """Unwrap the future of a one-image request. Cancelling either future cancels the other."""
     only: Future[Answer] = Future()
-
     pending = weakref.ref(outcomes)  # a cycle would keep the image alive until a garbage collection
 
-    def settle(done: Future[list[Answer | Exception]]) -> None:
+    def forward(done: Future[list[Answer | Exception]]) -> None:
         with suppress(InvalidStateError):  # cancelled meanwhile
             if done.cancelled():
                 only.cancel()
@@ -225,5 +224,5 @@ def _only_outcome(outcomes: Future[list[Answer | Exception]]) -> Future[Answer]:
                 only.set_result(outcome)
 
     only.add_done_callback(lambda _: (work := pending()) and work.cancel())
-    outcomes.add_done_callback(settle)
+    outcomes.add_done_callback(forward)
     return only

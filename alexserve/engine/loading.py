@@ -1,4 +1,4 @@
-"""A model folder, loaded and warm. This is the only place that chooses a backend."""
+"""Loading a model folder and warming it up. This is the only place that chooses a backend."""
 
 from pathlib import Path
 
@@ -17,7 +17,7 @@ class LoadedModel:
             self.backend.self_test()
         except UnusableModel:
             raise
-        except Exception as error:  # a manifest that is at odds with the weights can fail anywhere in numpy or ONNX
+        except Exception as error:  # a manifest that does not match the weights can fail anywhere in numpy or ONNX
             raise UnusableModel(f"the model in {folder} does not run: {one_line(error)}") from error
         self.name, self.folder, self.sha256 = name, folder, manifest.onnx_sha256
         self.labels, self.wordnet_ids = self.backend.labels, manifest.wordnet_ids
@@ -25,6 +25,6 @@ class LoadedModel:
         self.calibrators: dict[CropCount, Calibrator] = {}
         """Empty for a model that was not calibrated."""
         if calibration := manifest.calibration:
-            # fp16's answers are too near to fp32's to need a fit of their own.
+            # fp16 is close enough to fp32 to use its calibration.
             fits = [fit for fit in calibration.fits if (fit.precision == "int8") == (self.precision == "int8")]
             self.calibrators = {fit.crops: Calibrator(calibration, fit) for fit in fits}

@@ -1,4 +1,4 @@
-"""What is said of one image: the same in Python, in `alexserve predict` and over HTTP."""
+"""The result for one image. Python, `alexserve predict` and the HTTP API all use these types."""
 
 from collections.abc import Sequence
 from typing import TypeVar
@@ -26,7 +26,7 @@ class Result(BaseModel):
     prediction_set: list[str] | None = None
     """Holds the true label as often as `coverage` asks. This and the next two are None for an uncalibrated model."""
     novelty: float | None = None
-    """The share of held-out images that look more familiar than this one."""
+    """The fraction of held-out images that look more familiar than this one."""
     unfamiliar: bool | None = None
 
     @property
@@ -41,7 +41,7 @@ class UncertainPrediction(Prediction):
 
 class UncertainResult(Result):
     predictions: Sequence[UncertainPrediction]
-    """By their mean probability over the dropout samples."""
+    """Sorted by mean probability over the dropout samples."""
     entropy: float
     mutual_information: float
     variation_ratio: float
@@ -52,7 +52,7 @@ class ExplainedResult(Result):
     explained: str
     """The label that the heat map is for."""
     heatmap: list[list[float]]
-    """Rows from the top, of numbers from 0 to 1."""
+    """Values from 0 to 1, row by row from the top."""
     box: Box
     """What the heat map covers, in pixels of the upright image: left, top, right, bottom."""
 
@@ -67,14 +67,14 @@ class Problem(BaseModel):
 
 
 class Failure(BaseModel):
-    """In place of a `Result`, for a bad image among several."""
+    """Takes the place of a `Result` when one of several images cannot be read."""
 
     filename: str | None
     error: Problem
 
 
 def result_or_failure(filename: str | None, outcome: T | Exception) -> T | Failure:
-    """Raises any error that is not the image's own fault."""
+    """Turn an error caused by the image into a `Failure`. Raise any other error."""
     if isinstance(outcome, UnreadableImage | TooLarge):
         return Failure(filename=filename, error=Problem.of(outcome))
     if isinstance(outcome, Exception):

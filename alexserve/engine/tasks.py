@@ -1,4 +1,4 @@
-"""What can be asked about an image. A task says which passes to run, and makes its answer from their output."""
+"""The kinds of request. A task says which passes to run, and builds its answer from their output."""
 
 import secrets
 from abc import ABC, abstractmethod
@@ -18,7 +18,7 @@ Answer = TypeVar("Answer", covariant=True)
 
 
 class ImageOutput(NamedTuple):
-    """An image, and what the network made of it."""
+    """The network's output for an image, with the image's name and the square that was classified."""
 
     filename: str | None
     square: Box
@@ -29,7 +29,7 @@ class ImageOutput(NamedTuple):
 
 class Task(ABC, Generic[Answer]):
     seed = 0
-    """Of any dropout masks."""
+    """The seed for the dropout masks, if the task has any."""
 
     def __init__(self, model: LoadedModel, options: LabelOptions) -> None:
         self.model, self.options, self.passes = model, options, Passes(options.crops)
@@ -48,7 +48,7 @@ class Task(ABC, Generic[Answer]):
 
 
 class Probabilities(Task[Floats]):
-    """Every class's probability as one array, which costs no object for each class."""
+    """All class probabilities as one array, which avoids building an object per class."""
 
     def answer(self, output: ImageOutput) -> Floats:
         return self.probabilities(output.logits[0])
@@ -58,7 +58,7 @@ class Predict(Task[Result]):
     def __init__(self, model: LoadedModel, options: PredictOptions) -> None:
         super().__init__(model, options)
         self._coverage = options.coverage
-        if self._calibrator:  # refuse now a coverage that the held-out images cannot vouch for
+        if self._calibrator:  # fail early if there were too few held-out images for this coverage
             self._calibrator.thresholds(options.coverage, len(model.labels))
 
     def answer(self, output: ImageOutput) -> Result:
@@ -88,10 +88,10 @@ class Uncertainty(Task[UncertainResult]):
         # The prediction set and the novelty come from the ordinary pass, which is what was calibrated.
         ordinary, samples = self._predict.answer(output), self.probabilities(output.logits[1:])
         best = self.top_k(samples.mean(axis=0))
-        spreads = samples[:, [index for index, _, _ in best]].std(axis=0).tolist()
+        stds = samples[:, [index for index, _, _ in best]].std(axis=0).tolist()
         ordinary.predictions = [
             UncertainPrediction(index=index, label=label, probability=mean, std=std)
-            for (index, label, mean), std in zip(best, spreads, strict=True)
+            for (index, label, mean), std in zip(best, stds, strict=True)
         ]
         return UncertainResult(**vars(ordinary), **uncertainty_metrics(samples)._asdict(), seed=self.seed)
 
@@ -111,7 +111,7 @@ class Explain(Task[ExplainedResult]):
         result, labels = self._predict.answer(output), self.model.labels
         index = labels.index(self._label) if self._label else result.predictions[0].index
         left, top, right, bottom = output.square
-        across, down = self._margin * (right - left), self._margin * (bottom - top)
-        box = round(left + across, 2), round(top + down, 2), round(right - across, 2), round(bottom - down, 2)
+        dx, dy = self._margin * (right - left), self._margin * (bottom - top)
+        box = round(left + dx, 2), round(top + dy, 2), round(right - dx, 2), round(bottom - dy, 2)
         heat = heatmap(output.logits[1:, 0], index)
         return ExplainedResult(**vars(result), explained=labels[index], heatmap=heat, box=box)

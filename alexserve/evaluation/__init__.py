@@ -1,1 +1,1 @@
-"""How good a model is on labelled images: `alexserve evaluate`."""
+"""Scoring a model on labelled images, for `alexserve evaluate`."""

@@ -20,9 +20,9 @@ class LabelledData(NamedTuple):
     folder: Path
     split: str | None
     """The folder inside `folder` that has the classes, if they are not at the top."""
-    truths: dict[Path, int]
+    targets: dict[Path, int]
     unmatched: Counter[str]
-    """How many images each folder holds whose name is no label."""
+    """The image count of each folder whose name matches no label."""
     outside_split: list[Path]
     loose_files: list[Path]
     unsupported_files: list[Path]
@@ -40,19 +40,19 @@ def find_labelled(data: Path, model: LoadedModel) -> LabelledData:
     root, labels = held_out_folder(data), model.labels
     examples, loose_files, unsupported_files = scan_class_folders(root)
     matches = match_folders((example.label for example in examples), labels, model.wordnet_ids)
-    truths = {path: truth for path, name in examples if (truth := matches[name]) is not None}
-    if not truths:
+    targets = {path: truth for path, name in examples if (truth := matches[name]) is not None}
+    if not targets:
         raise UnusableData(f"no class folder in {data} is named after a label of {model.name}, such as {labels[0]!r}")
     unmatched = Counter(name for _, name in examples if matches[name] is None)
     split = None if root == data else root.name
     outside_split = [path for path in visible_entries(data) if path != root] if split else []
-    return LabelledData(data, split, truths, unmatched, outside_split, loose_files, unsupported_files)
+    return LabelledData(data, split, targets, unmatched, outside_split, loose_files, unsupported_files)
 
 
 def find_other(folder: Path, model: LoadedModel) -> OtherData:
     if not model.calibrators:
         raise InvalidRequest(
-            f"--other measures novelty, and {model.name} has none because it is not calibrated: "
+            f"--other measures novelty, which {model.name} cannot report because it is not calibrated: "
             "`alexserve export --data` calibrates a model"
         )
     other = OtherData(folder, [], [])

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 class SampleResult(NamedTuple):
-    """One image's answer, beside the truth."""
+    """One image's prediction and its true class."""
 
     path: Path
     truth: int
@@ -81,8 +81,8 @@ def evaluate(engine: Engine, data: Path, coverage: float, other: Path | None = N
     labelled = find_labelled(data, model)
     samples: dict[CropCount, list[SampleResult]] = {10: [], 1: []}
     unreadable: list[Failure] = []
-    for path, crops, result in _results(engine, task, data, labelled.truths, unreadable):
-        truth = labelled.truths[path]
+    for path, crops, result in _results(engine, task, data, labelled.targets, unreadable):
+        truth = labelled.targets[path]
         samples[crops].append(sample_result(result, path, truth, model.labels[truth]))
     others = _evaluate_others(engine, task, other_data) if other_data else None
     return Evaluation(model, coverage, labelled, samples, unreadable, others)
@@ -98,7 +98,7 @@ def _evaluate_others(engine: Engine, task: _BothCropCounts, data: OtherData) -> 
 def _results(
     engine: Engine, task: _BothCropCounts, folder: Path, paths: Collection[Path], unreadable: list[Failure]
 ) -> Iterator[tuple[Path, CropCount, Result]]:
-    """Each readable image's result for each crop count. The rest are added to `unreadable`."""
+    """Yield each readable image's result for each crop count. Append the failures to `unreadable`."""
     answers = engine.stream(task, (NamedImage.at(path)._replace(source=file_or_error(path)) for path in paths))
     for path, answer in zip(tqdm(paths, unit="image", leave=False, disable=None), answers, strict=True):
         if isinstance(answer, Failure):

@@ -30,9 +30,9 @@ _CURVE_POINTS: Final = 100
 
 class Confusion(NamedTuple):
     rows: dict[int, list[int]]
-    """For each class shown, how often it was taken for each of them in turn, and last for any other."""
+    """For each class shown, how often it was predicted as each class shown, and finally as any other."""
     mix_ups: list[tuple[int, int, int]]
-    """The commonest over all classes: the truth, the answer and the count."""
+    """The most common confusions over all classes, as (true class, predicted class, count)."""
 
 
 def write_report(path: Path, evaluation: Evaluation, summary: Summary) -> None:
@@ -62,14 +62,14 @@ def require_report_path(path: Path) -> None:
 
 
 def accuracy_by_share_answered(samples: Sequence[SampleResult]) -> list[tuple[float, float]]:
-    """If only the most confident images were answered."""
-    right_so_far = list(accumulate(int(each.right) for each in sorted(samples, key=lambda each: -each.confidence)))
+    """The (fraction answered, accuracy) curve when only the most confident images are answered."""
+    correct = list(accumulate(int(each.right) for each in sorted(samples, key=lambda each: -each.confidence)))
     counts = sorted({max(1, len(samples) * step // _CURVE_POINTS) for step in range(1, _CURVE_POINTS + 1)})
-    return [(count / len(samples), right_so_far[count - 1] / count) for count in counts]
+    return [(count / len(samples), correct[count - 1] / count) for count in counts]
 
 
 def confusion(samples: Sequence[SampleResult], worst_first: Sequence[int]) -> Confusion:
-    """The matrix has the worst classes, and the few others that they are most often taken for."""
+    """The matrix has the worst classes, and the few others that they are most often confused with."""
     pairs = Counter((each.truth, each.predicted) for each in samples)
     images = Counter(each.truth for each in samples)
     worst = worst_first[:_WORST_IN_MATRIX] if len(worst_first) > _WORST_IN_MATRIX else sorted(worst_first)
@@ -81,7 +81,7 @@ def confusion(samples: Sequence[SampleResult], worst_first: Sequence[int]) -> Co
 
 
 def _printable_text(value: object) -> object:
-    """Markup is a subclass of str, and keeps its line breaks."""
+    """Escape plain strings only. Jinja's Markup, a subclass of str, must keep its line breaks."""
     return printable(value) if type(value) is str else value
 
 

@@ -1,4 +1,4 @@
-"""The figures of an evaluation, computed from its verdicts."""
+"""The metrics of an evaluation, computed from its per-image results."""
 
 import math
 from collections import Counter
@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from alexserve.evaluation.evaluator import SampleResult
 
 _BINS: Final = 15
-_SHARES_ANSWERED: Final = (0.9, 0.75, 0.5)
+_FRACTIONS_ANSWERED: Final = (0.9, 0.75, 0.5)
 
 
 class Scores(BaseModel):
@@ -35,7 +35,7 @@ class ClassScore(BaseModel):
     top1: float
     """The class's recall."""
     precision: float | None
-    """None if the class was never the answer."""
+    """None if the class was never predicted."""
     coverage: float | None
 
 
@@ -69,7 +69,7 @@ def score(samples: Sequence[SampleResult]) -> Scores:
 
 
 def score_classes(samples: Sequence[SampleResult], labels: Sequence[str]) -> list[ClassScore]:
-    """Each class that has images. The worst come first, and among equals the largest."""
+    """Score each class that has images. Sort by lowest recall, then by most images."""
     predictions = Counter(each.predicted for each in samples)
     by_class: dict[int, list[SampleResult]] = {}
     for sample in samples:
@@ -89,11 +89,11 @@ def score_classes(samples: Sequence[SampleResult], labels: Sequence[str]) -> lis
 
 
 def thresholds(samples: Sequence[SampleResult]) -> list[Threshold]:
-    """For a few shares of the images. Each threshold is rounded first, so its figures hold for the number shown."""
+    """Thresholds that answer fixed fractions of the images. Each is rounded before its metrics are computed."""
     confidences = sorted((each.confidence for each in samples), reverse=True)
     by_count = {}
-    for share in _SHARES_ANSWERED:
-        threshold = math.floor(1000 * confidences[math.ceil(share * len(samples)) - 1]) / 1000
+    for fraction in _FRACTIONS_ANSWERED:
+        threshold = math.floor(1000 * confidences[math.ceil(fraction * len(samples)) - 1]) / 1000
         right = [each.right for each in samples if each.confidence >= threshold]
         by_count[len(right)] = Threshold(threshold=threshold, answered=len(right) / len(samples), accuracy=fmean(right))
     return list(by_count.values())
@@ -107,13 +107,13 @@ def auroc(negatives: Sequence[float], positives: Sequence[float]) -> float:
 
 
 def reliability(samples: Iterable[SampleResult]) -> list[Bin]:
-    """The images in equal bands of confidence. Empty bands are left out."""
-    bands: dict[int, list[SampleResult]] = {}
+    """Group the images into equal-width confidence bins. Empty bins are left out."""
+    bins: dict[int, list[SampleResult]] = {}
     for sample in samples:
-        bands.setdefault(min(int(sample.confidence * _BINS), _BINS - 1), []).append(sample)
+        bins.setdefault(min(int(sample.confidence * _BINS), _BINS - 1), []).append(sample)
     return sorted(
-        Bin(fmean(each.confidence for each in band), fmean(each.right for each in band), len(band))
-        for band in bands.values()
+        Bin(fmean(each.confidence for each in members), fmean(each.right for each in members), len(members))
+        for members in bins.values()
     )
 
 

@@ -1,4 +1,4 @@
-"""All that an evaluation found. `--json` prints it, and the table and the report are made from it."""
+"""An evaluation's results. `--json` prints them, and the table and the report are built from them."""
 
 import os
 from collections.abc import Iterable
@@ -102,13 +102,13 @@ def summarise(evaluation: Evaluation, crops: CropCount) -> Summary:
         classes_without_images=[label for index, label in enumerate(labels) if index not in present],
         unmatched_folders=sorted(data.unmatched),
         unmatched_images=data.unmatched,
-        outside_split=_all_below(data.folder, data.outside_split),
-        loose_files=_all_below(data.folder, data.loose_files),
-        unsupported_files=_all_below(data.folder, data.unsupported_files),
+        outside_split=_relative_paths(data.folder, data.outside_split),
+        loose_files=_relative_paths(data.folder, data.loose_files),
+        unsupported_files=_relative_paths(data.folder, data.unsupported_files),
         unreadable=evaluation.unreadable,
         mistakes=[
             Mistake(
-                path=_below(data.folder, each.path),
+                path=_relative_path(data.folder, each.path),
                 label=labels[each.truth],
                 predicted=labels[each.predicted],
                 probability=each.confidence,
@@ -132,19 +132,19 @@ def _summarise_others(evaluation: Evaluation, others: Others, crops: CropCount) 
         images=len(others.novelties[crops]),
         centre_crop=scores[1],
         ten_crop=scores[10],
-        unsupported_files=_all_below(others.data.folder, others.data.unsupported_files),
+        unsupported_files=_relative_paths(others.data.folder, others.data.unsupported_files),
         unreadable=others.unreadable,
     )
 
 
-def _all_below(folder: Path, paths: Iterable[Path]) -> list[str]:
-    return [_below(folder, path) for path in paths]
+def _relative_paths(folder: Path, paths: Iterable[Path]) -> list[str]:
+    return [_relative_path(folder, path) for path in paths]
 
 
-def _below(folder: Path, path: Path) -> str:
+def _relative_path(folder: Path, path: Path) -> str:
     return _text(path.relative_to(folder).as_posix())
 
 
 def _text(path: str | Path) -> str:
-    """A file's name need not be UTF-8, and JSON must be."""
+    """Escape any bytes of a file name that are not UTF-8, which JSON requires."""
     return os.fsencode(path).decode(errors="backslashreplace")

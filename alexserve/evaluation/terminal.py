@@ -38,12 +38,12 @@ def _details(summary: Summary) -> Iterator[str]:
         + each.label
         for each in summary.classes
     ]
-    yield from _first(_MAX_CLASSES, classes)
+    yield from _truncated(_MAX_CLASSES, classes)
 
     if summary.mistakes:
         yield from ["", "The most confident mistakes"]
         mistakes = [f"{each.probability:6.1%} {each.predicted}: {each.path}" for each in summary.mistakes]
-        yield from _first(_MAX_MISTAKES, mistakes)
+        yield from _truncated(_MAX_MISTAKES, mistakes)
 
 
 def _left_out(summary: Summary) -> Iterator[str]:
@@ -51,10 +51,10 @@ def _left_out(summary: Summary) -> Iterator[str]:
         yield from ["", "Left out"]
     for heading, entries in omissions:
         yield f"  {heading}"
-        yield from (f"  {line}" for line in _first(_MAX_LEFT_OUT, entries))
+        yield from (f"  {line}" for line in _truncated(_MAX_LEFT_OUT, entries))
 
 
-def _first(most: int, entries: Sequence[str]) -> Iterator[str]:
-    yield from (f"  {entry}" for entry in entries[:most])
-    if len(entries) > most:
-        yield f"  and {len(entries) - most:,} more: --json has them all"
+def _truncated(limit: int, entries: Sequence[str]) -> Iterator[str]:
+    yield from (f"  {entry}" for entry in entries[:limit])
+    if len(entries) > limit:
+        yield f"  and {len(entries) - limit:,} more: --json has them all"

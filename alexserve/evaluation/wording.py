@@ -7,7 +7,7 @@ from typing import Final, NamedTuple
 from alexserve.engine.results import Failure
 from alexserve.evaluation.summary import Summary
 
-_FEW_CLASSES: Final = 10  # with no more than this, nearly any model has a high top-5
+_FEW_CLASSES: Final = 10  # top-5 says little with this many classes or fewer
 _EXAMPLES: Final = 3
 
 NOT_CALIBRATED: Final = "The model is not calibrated, so it has no prediction sets and no novelty."
@@ -15,7 +15,7 @@ THRESHOLD_RULE: Final = "To answer only when the top probability reaches a thres
 
 
 class Omission(NamedTuple):
-    """One kind of thing that was left out."""
+    """One category of files or classes that the evaluation skipped."""
 
     heading: str
     entries: Sequence[str]
@@ -96,7 +96,7 @@ def _unreadable(heading: str, failures: Sequence[Failure]) -> Omission:
 
 
 def _unsupported(heading: str, paths: Sequence[str]) -> Omission:
-    """By extension, since a data set may have an annotation file for each image."""
+    """Group by extension, since a dataset may have an annotation file for each image."""
     by_suffix: dict[str, list[str]] = {}
     for path in paths:
         by_suffix.setdefault(PurePosixPath(path).suffix.lower() or "no extension", []).append(path)

@@ -1,4 +1,4 @@
-"""What every peer does around its network, as its users would write it: Pillow before, and numpy after."""
+"""The peers' preprocessing and postprocessing, written as their users would: with Pillow and numpy."""
 
 import json
 import os
@@ -18,11 +18,11 @@ class Setup(NamedTuple):
     onnx_file: str
     crops: int
     passes: int
-    """Whole passes stand in for dropout samples, and are spared drawing their masks."""
+    """Repeated forward passes stand in for dropout samples. The peers do not pay for drawing masks."""
     batch: int
     workers: int
     threads: int
-    """Of each worker."""
+    """Threads per worker process."""
     port: int = 0
     runtime: str = ""
 

@@ -24,7 +24,7 @@ class Classify(Worker):
         graph.input().model().set_layout(openvino.Layout("NCHW"))
         pixels = graph.input().preprocess().convert_element_type(openvino.Type.f32)
         pixels.mean(self.steps.mean.tolist()).scale(self.steps.std.tolist())
-        # Pinned, every worker would choose the same core.
+        # With CPU pinning, every worker would choose the same core.
         options = {"INFERENCE_NUM_THREADS": SETUP.threads, "ENABLE_CPU_PINNING": False}
         self.network = core.compile_model(graph.build(), "CPU", options)
 

@@ -1,1 +1,1 @@
-"""Labelled images -> a trained network."""
+"""Training: recipes, augmentation, optimisers, the training loop, and resumable runs."""

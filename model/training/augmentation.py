@@ -1,4 +1,4 @@
-"""The random changes that make a few thousand images go further: by the batch, on the training device."""
+"""Data augmentation, applied to whole batches on the training device."""
 
 import math
 from dataclasses import dataclass
@@ -14,29 +14,29 @@ from alexserve.model.training.distributed import DistributedContext
 from alexserve.model.training.recipe import Augmentation
 
 _LOG_ASPECT_RANGE: Final = math.log(4 / 3)
-_SLACK: Final = IMAGE_SIZE - CROP_SIZE
+_MAX_SHIFT: Final = IMAGE_SIZE - CROP_SIZE
 
 
 @dataclass(frozen=True)
 class Views:
-    """The part of each image that a step sees. Places are shares of a side, so they fit a map of any size."""
+    """The region of each image that a step sees. Coordinates are fractions of a side, so they fit any resolution."""
 
     starts: Tensor
-    """[N, 2]: down and across."""
+    """[N, 2]: top and left."""
     lengths: Tensor
-    """A mirrored view has a negative width."""
+    """[N, 2]: height and width. A mirrored view has a negative width."""
     patch: tuple[float, float, float] = (0, 0, 0)
-    """CutMix: the top, left and side of a square that each view takes from the one before."""
+    """CutMix: the top, left and side of a square that each view takes from the previous one in the batch."""
     shrunk: bool = False
-    """ResizeMix: that square holds all of the view before, scaled down."""
+    """ResizeMix: that square holds the whole previous view, scaled down."""
 
-    def of(self, maps: Tensor, size: int, gain: Tensor | None = None, lift: Tensor | None = None) -> Tensor:
-        """[N, S, S, channels] -> [N, channels, size, size], channels last, times `gain` plus `lift` [N, channels].
+    def of(self, maps: Tensor, size: int, gain: Tensor | None = None, offset: Tensor | None = None) -> Tensor:
+        """[N, S, S, channels] -> [N, channels, size, size], channels last, times `gain` plus `offset`.
 
-        Each axis is cut, scaled and mirrored in one operation on the batch. On a CPU, grid_sample is slower.
+        Each axis is cropped, scaled and mirrored in one operation on the batch. On a CPU, grid_sample is slower.
         """
         count, side, _, channels = maps.shape
-        (rows, columns), (row_weights, column_weights) = self._neighbours(side, size, maps.dtype)
+        (rows, columns), (row_weights, column_weights) = self._bilinear_sources(side, size, maps.dtype)
         rows = rows + side * torch.arange(count, device=maps.device)[:, None, None]
         lines = embedding_bag(
             rows.view(-1, 2), maps.reshape(count * side, -1), mode="sum", per_sample_weights=row_weights.view(-1, 2)
@@ -44,8 +44,8 @@ class Views:
         lines = lines.view(count, size, side, channels).transpose(2, 3).flatten(1, 2)
         across = maps.new_zeros(count, side, size).scatter_(1, columns.mT, column_weights.mT)
         views = (lines @ across).view(count, size, channels, size)
-        if gain is not None and lift is not None:
-            views.mul_(gain.to(maps.dtype)[:, None, :, None]).add_(lift.to(maps.dtype)[:, None, :, None])
+        if gain is not None and offset is not None:
+            views.mul_(gain.to(maps.dtype)[:, None, :, None]).add_(offset.to(maps.dtype)[:, None, :, None])
         views = views.transpose(2, 3).contiguous()
         top, left, patch_side = self.patch
         patch = views[:, *(slice(round(edge * size), round((edge + patch_side) * size)) for edge in (top, left))]
@@ -59,13 +59,13 @@ class Views:
     def mixed(self, targets: Tensor) -> Tensor:
         return targets.lerp(targets.roll(1, 0), self.patch[2] ** 2)
 
-    def _neighbours(self, side: int, size: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    def _bilinear_sources(self, side: int, size: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         """The two source lines of each line of a view, and their bilinear weights. Both are [2 axes, N, size, 2]."""
         centres = (torch.arange(size, device=self.starts.device) + 0.5) / size
-        places = side * (self.starts.T[..., None] + self.lengths.T[..., None] * centres) - 0.5
-        places = places.contiguous().clamp_(0, side - 1)
-        before = places.floor().clamp_(max=side - 2)
-        weights = torch.stack([1 - (places - before), places - before], -1)
+        positions = side * (self.starts.T[..., None] + self.lengths.T[..., None] * centres) - 0.5
+        positions = positions.contiguous().clamp_(0, side - 1)
+        before = positions.floor().clamp_(max=side - 2)
+        weights = torch.stack([1 - (positions - before), positions - before], -1)
         return torch.stack([before, before + 1], -1).long(), weights.to(dtype)
 
 
@@ -78,28 +78,28 @@ class Augmenter:
         self._components = 255 * torch.tensor(colours.components, dtype=torch.float32, device=context.device)
 
     def __call__(self, images: Tensor) -> tuple[Tensor, Views]:
-        """uint8 [N, 256, 256, 3] -> normalised crops, and where they were cut."""
+        """uint8 [N, 256, 256, 3] -> normalised crops, and the regions that they came from."""
         count, recipe = len(images), self._recipe
-        starts, lengths = self._places(count)
+        starts, lengths = self._crop_boxes(count)
         if recipe.mirrors:
             mirrored = self._uniform(count) < 0.5
             starts[:, 1] += mirrored * lengths[:, 1]
             lengths[:, 1] *= 1 - 2 * mirrored.float()
         draw = float(torch.rand(()))
-        patch = _patch() if draw < recipe.cutmix + recipe.resizemix else (0, 0, 0)
+        patch = _random_patch() if draw < recipe.cutmix + recipe.resizemix else (0, 0, 0)
         views = Views(starts, lengths, patch, shrunk=draw >= recipe.cutmix)
         contrast, brightness = recipe.lighting * (2 * self._uniform(2, count, 1) - 1)
         tint = recipe.pca_colour * torch.randn(count, 3, device=self._device) @ self._components
-        gain, lift = (1 + contrast) / self._std, (64 * brightness + tint - self._mean) / self._std
-        return views.of(images.to(self._dtype), CROP_SIZE, gain, lift), views
+        gain, offset = (1 + contrast) / self._std, (64 * brightness + tint - self._mean) / self._std
+        return views.of(images.to(self._dtype), CROP_SIZE, gain, offset), views
 
-    def _places(self, count: int) -> tuple[Tensor, Tensor]:
+    def _crop_boxes(self, count: int) -> tuple[Tensor, Tensor]:
         if self._recipe.crops == "resized":
             area = 1 - (1 - self._recipe.smallest_area) * self._uniform(count, 1)
             log_aspect = _LOG_ASPECT_RANGE * (2 * self._uniform(count, 1) - 1)
             lengths = (area * torch.cat([log_aspect, -log_aspect], 1).exp()).sqrt().clamp(max=1)
             return (1 - lengths) * self._uniform(count, 2), lengths
-        low, high = (0, _SLACK) if self._recipe.crops == "shifted" else (_SLACK // 2, _SLACK // 2)
+        low, high = (0, _MAX_SHIFT) if self._recipe.crops == "shifted" else (_MAX_SHIFT // 2, _MAX_SHIFT // 2)
         starts = torch.randint(low, high + 1, (count, 2), device=self._device) / IMAGE_SIZE
         return starts, torch.full_like(starts, CROP_SIZE / IMAGE_SIZE)
 
@@ -107,7 +107,7 @@ class Augmenter:
         return torch.rand(shape, device=self._device)
 
 
-def _patch() -> tuple[float, float, float]:
+def _random_patch() -> tuple[float, float, float]:
     area, down, across = torch.rand(3).tolist()
     side = math.sqrt(area / 2)
     return down * (1 - side), across * (1 - side), side

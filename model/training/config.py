@@ -1,4 +1,4 @@
-"""From a user's choices to everything that decides how a run ends."""
+"""A run's configuration: everything, apart from the images, that determines its result."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +15,7 @@ from alexserve.storage import Record
 
 @dataclass(frozen=True)
 class TrainingOptions:
-    """None is an option that was not given."""
+    """The user's options. None means that an option was not given."""
 
     arch: Preset | None = None
     init: str | None = None
@@ -29,21 +29,21 @@ class RunConfig(Record):
     recipe: Recipe
     seed: int = 0
     init: str | None = None
-    """Only the name, as a model folder may be published."""
+    """The name of `--init`, without its path, since a model folder may be published."""
     preprocessing: Preprocessing | None = None
-    """None is measured on the training images."""
+    """None means to compute it from the training images."""
 
     @classmethod
     def of(cls, options: TrainingOptions, origin: Checkpoint | None = None) -> Self:
-        """`origin` is what `options.init` names."""
+        """`origin` is the checkpoint loaded from `options.init`."""
         if origin is None:
             preset = options.arch or "compact"
-            return cls(architecture=PRESETS[preset], recipe=Recipe.built_in(preset))._with(options)
+            return cls(architecture=PRESETS[preset], recipe=Recipe.built_in(preset))._updated(options)
         architecture = origin.architecture
         if options.arch not in (None, architecture.preset):
             raise InvalidRequest(f"{options.init} has the {architecture.preset} architecture: leave out --arch")
         recipe = Recipe.built_in(FINE_TUNING)
-        config = cls(architecture=architecture, recipe=recipe, preprocessing=origin.preprocessing)._with(options)
+        config = cls(architecture=architecture, recipe=recipe, preprocessing=origin.preprocessing)._updated(options)
         same_layers = config.architecture.model_copy(update={"dropout": architecture.dropout}) == architecture
         if not same_layers or config.recipe.start != Initialization(tie_positions=config.recipe.start.tie_positions):
             raise InvalidRequest(
@@ -52,10 +52,10 @@ class RunConfig(Record):
         return config
 
     def require_agreement(self, options: TrainingOptions) -> None:
-        if options.arch not in (None, self.architecture.preset) or self._with(options) != self:
+        if options.arch not in (None, self.architecture.preset) or self._updated(options) != self:
             raise InvalidRequest("the run was started with other options: give the same ones, or only --resume")
 
-    def _with(self, options: TrainingOptions) -> Self:
+    def _updated(self, options: TrainingOptions) -> Self:
         recipe = self.recipe.overlaid(options.recipe, options.epochs)
         return self.model_copy(
             update={

@@ -1,4 +1,4 @@
-"""The images of a run, and what is measured of them before it starts."""
+"""A run's decoded images, and the statistics that are computed from them before training."""
 
 import hashlib
 from collections import Counter
@@ -18,12 +18,12 @@ from alexserve.datasets.folders import Example, match_folders
 from alexserve.errors import UnusableData
 from alexserve.model.training.distributed import DistributedContext
 
-_PIXEL_STRIDE: Final = 8  # a 64th of the pixels tell the colours as well as all of them
+_PIXEL_STRIDE: Final = 8  # a 64th of the pixels is enough for the colour statistics
 
 
 @dataclass(frozen=True)
 class ColourStatistics:
-    """Of the training pixels, on a scale from 0 to 1."""
+    """The mean and covariance of the training pixels' RGB values, on a scale from 0 to 1."""
 
     mean: np.ndarray
     covariance: np.ndarray
@@ -40,10 +40,10 @@ class ColourStatistics:
 class TrainingData:
     labels: tuple[str, ...]
     share: Dataset
-    """This process's part of the training images, any `OTHER` ones last."""
+    """This process's shard of the training images, with any `OTHER` images last."""
     labelled_rows: np.ndarray
     other_rows: np.ndarray
-    """Both are rows of `share`. The fields below are about all processes' images."""
+    """Both index `share`. A copy of a labelled image is never "other". The fields below cover all processes."""
     held_out: Dataset
     class_counts: list[int]
     colours: ColourStatistics
@@ -68,38 +68,38 @@ def prepare(
     cache: Path | None,
     others: Sequence[Example] = (),
 ) -> TrainingData:
-    """Each process decodes only its own share of the training images, into a file in `cache`."""
-    _labels((each.label for each in training), (each.label for each in held_out))  # before the long wait, too
+    """Decode the images into files in `cache`. Each process decodes only its own shard of the training images."""
+    _match_labels((each.label for each in training), (each.label for each in held_out))  # fail before decoding
     if len(training) < context.world_size:
         raise UnusableData(f"{len(training)} training images are too few for {context.world_size} processes")
-    own_part = slice(context.rank, None, context.world_size)
-    share = decode_examples([*training[own_part], *others[own_part]], "training images", cache)
-    unseen = decode_examples(held_out, "held-out images", cache)
+    shard_slice = slice(context.rank, None, context.world_size)
+    shard = decode_examples([*training[shard_slice], *others[shard_slice]], "training images", cache)
+    validation = decode_examples(held_out, "held-out images", cache)
 
-    own = [(fingerprint(image), label) for image, label in zip(share.images, share.labels, strict=True)]
-    everyones = [pair for part in context.gather(own) for pair in part]
-    if others and not any(label == OTHER for _, label in everyones):
+    local_images = [(fingerprint(image), label) for image, label in zip(shard.images, shard.labels, strict=True)]
+    all_images = [pair for part in context.gather(local_images) for pair in part]
+    if others and not any(label == OTHER for _, label in all_images):
         raise UnusableData("there are no readable images in --other")
-    counts = Counter(label for _, label in everyones if label != OTHER)
-    spelling = _labels(counts, unseen.labels)
+    counts = Counter(label for _, label in all_images if label != OTHER)
+    label_for = _match_labels(counts, validation.labels)
     labels = tuple(sorted(counts))
-    fingerprints = frozenset(mark for mark, label in everyones if label != OTHER)
-    in_a_class = fingerprints | set(map(fingerprint, unseen.images)) if others else fingerprints
-    labelled_rows = np.flatnonzero([label != OTHER for label in share.labels])
+    fingerprints = frozenset(image_hash for image_hash, label in all_images if label != OTHER)
+    in_a_class = fingerprints | set(map(fingerprint, validation.images)) if others else fingerprints
+    labelled_rows = np.flatnonzero([label != OTHER for label in shard.labels])
     return TrainingData(
         labels,
-        share,
+        shard,
         labelled_rows,
-        np.flatnonzero([mark not in in_a_class for mark, _ in own]),  # a copy of a labelled image is not "other"
-        Dataset(unseen.images, [spelling[label] for label in unseen.labels]),
+        np.flatnonzero([image_hash not in in_a_class for image_hash, _ in local_images]),
+        Dataset(validation.images, [label_for[label] for label in validation.labels]),
         [counts[label] for label in labels],
-        _colours(share.images[: len(labelled_rows)], context),
+        _colour_statistics(shard.images[: len(labelled_rows)], context),
         fingerprints,
-        hashlib.sha256(repr(sorted(everyones)).encode()).hexdigest(),
+        hashlib.sha256(repr(sorted(all_images)).encode()).hexdigest(),
     )
 
 
-def _colours(images: np.ndarray, context: DistributedContext) -> ColourStatistics:
+def _colour_statistics(images: np.ndarray, context: DistributedContext) -> ColourStatistics:
     moments = np.zeros((4, 4))
     for image in images:
         pixels = image[::_PIXEL_STRIDE, ::_PIXEL_STRIDE].reshape(-1, 3) / 255
@@ -111,8 +111,8 @@ def _colours(images: np.ndarray, context: DistributedContext) -> ColourStatistic
     return ColourStatistics(mean, moments[:3, :3] - np.outer(mean, mean))
 
 
-def _labels(training: Iterable[str], held_out: Iterable[str]) -> dict[str, str]:
-    """The training label that each held-out one means."""
+def _match_labels(training: Iterable[str], held_out: Iterable[str]) -> dict[str, str]:
+    """Validate the classes, and map each held-out label to its training label."""
     labels = sorted(set(training))
     if len(labels) < 2:
         raise UnusableData(f"training needs two classes or more, and found only {labels[0]!r}")
@@ -122,9 +122,10 @@ def _labels(training: Iterable[str], held_out: Iterable[str]) -> dict[str, str]:
     return {name: labels[index] for name, index in matches.items() if index is not None}
 
 
-def batches(arrays: Sequence[np.ndarray], picks: Sequence[np.ndarray], device: torch.device) -> Iterator[list[Tensor]]:
-    """These rows of each array. The next batch is read meanwhile, as it may be on disk."""
-
+def batches(
+    arrays: Sequence[np.ndarray], indices: Sequence[np.ndarray], device: torch.device
+) -> Iterator[list[Tensor]]:
+    """Yield each batch's rows of every array. The next batch is prefetched, since the arrays may be on disk."""
     on_gpu = device.type == "cuda"
 
     def read(rows: np.ndarray) -> list[Tensor]:
@@ -132,7 +133,7 @@ def batches(arrays: Sequence[np.ndarray], picks: Sequence[np.ndarray], device: t
         return [tensor.pin_memory() for tensor in tensors] if on_gpu else tensors
 
     with ThreadPoolExecutor(1, initializer=partial(torch.cuda.set_device, device) if on_gpu else None) as reader:
-        upcoming = [reader.submit(read, rows) for rows in picks[:1]]
-        for position in range(1, len(picks) + 1):
-            upcoming += [reader.submit(read, rows) for rows in picks[position : position + 1]]
+        upcoming = [reader.submit(read, rows) for rows in indices[:1]]
+        for position in range(1, len(indices) + 1):
+            upcoming += [reader.submit(read, rows) for rows in indices[position : position + 1]]
             yield [tensor.to(device, non_blocking=True) for tensor in upcoming.pop(0).result()]

@@ -28,7 +28,7 @@ class DistributedContext:
 
     @property
     def is_main(self) -> bool:
-        """Only the leader reads and writes the output folder, so machines need not share one."""
+        """Only the main process reads and writes the output folder, so machines need not share one."""
         return self.rank == 0
 
     @property
@@ -44,14 +44,14 @@ class DistributedContext:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
 
     def gather(self, value: T) -> list[T]:
-        """Every member's value, in order of rank."""
+        """Every process's value, in order of rank."""
         values = [value] * self.world_size
         if self.world_size > 1:
             distributed.all_gather_object(values, value)
         return values
 
     def from_main(self, work: Callable[[], T]) -> T:
-        """The leader does it. All get the result, or the error."""
+        """Run `work` in the main process, and broadcast its result or its error to all."""
         outcome: list[Any] = [None]
         if self.is_main:
             try:
@@ -73,7 +73,7 @@ def init_distributed() -> Iterator[DistributedContext]:
     if torch.cuda.is_available():
         device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
         torch.cuda.set_device(device)
-        torch.backends.cudnn.deterministic = True  # so that a resumed run repeats an unbroken one
+        torch.backends.cudnn.deterministic = True  # so that a resumed run matches an uninterrupted one
     if not distributed.is_available() or not distributed.is_torchelastic_launched():
         yield DistributedContext(device)
         return
@@ -88,7 +88,7 @@ def init_distributed() -> Iterator[DistributedContext]:
 
 
 def _reuse_freed_memory() -> None:
-    """glibc returns each large tensor to the system, and faulting it in again takes a quarter of a step."""
+    """Stop glibc from unmapping freed tensors. Faulting their pages in again takes a quarter of each step."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)

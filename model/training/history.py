@@ -1,4 +1,4 @@
-"""What each epoch achieved, as a table and as curves."""
+"""The per-epoch metrics, saved as a CSV file and a plot."""
 
 import csv
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from io import BytesIO, StringIO
 from typing import Final, NamedTuple
 
 METRICS_FILE: Final = "metrics.csv"
-CURVES_FILE: Final = "curves.svg"  # a PNG would be taken for an image, in a run that is kept inside its data
+CURVES_FILE: Final = "curves.svg"  # a PNG would be read as training data if --out is inside the data folder
 
 
 class Epoch(NamedTuple):
@@ -27,7 +27,7 @@ def history_files(history: Sequence[Epoch]) -> dict[str, bytes]:
 
 
 def _curves(history: Sequence[Epoch]) -> bytes:
-    from matplotlib.figure import Figure  # slow to import, and only the leader draws
+    from matplotlib.figure import Figure  # slow to import, and only the main process needs it
 
     figure = Figure((9, 3.4), layout="constrained")
     for axes, (title, measure) in zip(figure.subplots(1, 2), {"loss": "loss", "top-1": "top1"}.items(), strict=True):

@@ -1,4 +1,4 @@
-"""The network that a run starts from."""
+"""Weight initialisation, for training from scratch and for fine-tuning."""
 
 import math
 from typing import Final
@@ -17,7 +17,7 @@ from alexserve.model.training.recipe import Initialization
 _CELLS: Final = FINAL_MAP_SIZE**2
 _PAPER_BIASES: Final = (0, 1, 0, 1, 1, 1, 1, 0)
 _PAPER_FAN_INS: Final = (363, 1200, 2304, 1728, 1728, 9216, 4096, 4096)
-_MIN_STD: Final = 0.01  # images of one flat colour have none
+_MIN_STD: Final = 0.01  # avoids dividing by zero for images of one flat colour
 
 
 def preprocessing_for(start: Initialization, colours: ColourStatistics) -> Preprocessing:
@@ -30,9 +30,9 @@ def preprocessing_for(start: Initialization, colours: ColourStatistics) -> Prepr
 def fresh_network(architecture: Architecture, classes: int, start: Initialization) -> AlexNet:
     network = AlexNet(architecture, classes)
     if start.weights == "paper":
-        _start_as_the_paper_did(network)
+        _init_paper(network)
     elif start.weights == "he":
-        _start_as_he_did(network)
+        _init_he(network)
     return network
 
 
@@ -47,32 +47,32 @@ def adapted_network(origin: Checkpoint, architecture: Architecture, labels: tupl
 
 
 def tie_positions(network: AlexNet) -> None:
-    parametrize.register_parametrization(network.named_layers()["fc6"], "weight", _SameAtEveryPosition())
+    parametrize.register_parametrization(network.named_layers()["fc6"], "weight", _TiedPositions())
 
 
 def untie(network: AlexNet) -> None:
-    """Leave ordinary weights, with the same answers."""
+    """Replace tied fc6 weights with ordinary ones that give the same outputs."""
     if parametrize.is_parametrized(fc6 := network.named_layers()["fc6"]):
         parametrize.remove_parametrizations(fc6, "weight")
 
 
-def _start_as_the_paper_did(network: AlexNet) -> None:
-    """A standard deviation of 0.01. Layers of other widths get the one that passes on as much signal."""
+def _init_paper(network: AlexNet) -> None:
+    """Normal weights with std 0.01, rescaled by fan-in for layers whose width differs from the paper's."""
     for layer, bias, fan_in in zip(network.named_layers().values(), _PAPER_BIASES, _PAPER_FAN_INS, strict=True):
         nn.init.normal_(layer.weight, std=0.01 * math.sqrt(fan_in / layer.weight[0].numel()))
         if layer.bias is not None:
             nn.init.constant_(layer.bias, bias)
 
 
-def _start_as_he_did(network: AlexNet) -> None:
+def _init_he(network: AlexNet) -> None:
     *hidden, last = network.named_layers().values()
     for layer in hidden:
         nn.init.kaiming_normal_(layer.weight, nonlinearity=network.architecture.activation)
-    nn.init.normal_(last.weight, std=0.001)  # the first guess is an even one, rather than a loud and wrong one
+    nn.init.normal_(last.weight, std=0.001)  # so that the first predictions are near uniform
 
 
-class _SameAtEveryPosition(nn.Module):
-    """fc6 then sees the mean of the last feature map. With few images, where a thing is only misleads."""
+class _TiedPositions(nn.Module):
+    """Shares fc6's weights across positions, which equals global average pooling. Small datasets overfit less."""
 
     def forward(self, weight: Tensor) -> Tensor:
         return (weight / _CELLS)[..., None].expand(-1, -1, _CELLS).flatten(1)

@@ -1,4 +1,4 @@
-"""The update rules, and how their rate changes over a run."""
+"""The optimisers and the learning rate schedules."""
 
 import math
 from collections.abc import Sequence
@@ -11,8 +11,8 @@ from torch.optim import SGD, AdamW, Optimizer
 from alexserve.model.training.history import Epoch
 from alexserve.model.training.recipe import Optimisation
 
-_WARM_UP_SHARE: Final = 0.1
-_MAX_CUTS: Final = 3  # as in the paper
+_WARM_UP_FRACTION: Final = 0.1
+_MAX_REDUCTIONS: Final = 3  # as in the paper
 _NEWTON_SCHULZ: Final = (3.4445, -4.7750, 2.0315)
 
 
@@ -35,7 +35,7 @@ def make_optimisers(
 class Muon(Optimizer):
     """Nesterov momentum, with each layer's update made orthogonal and scaled to the size of AdamW's.
 
-    torch.optim.Muon takes no convolutions, and insists on bfloat16, which crawls on a CPU without it.
+    torch.optim.Muon takes no convolutions, and always uses bfloat16, which is very slow on CPUs that emulate it.
     """
 
     def __init__(self, weights: list[nn.Parameter], recipe: Optimisation, dtype: torch.dtype) -> None:
@@ -66,14 +66,14 @@ def _orthogonalised(matrix: Tensor) -> Tensor:
     return matrix
 
 
-def rate_at(recipe: Optimisation, share_done: float, history: Sequence[Epoch]) -> float:
-    """It depends on nothing else, so a resumed run has no schedule to restore."""
+def rate_at(recipe: Optimisation, progress: float, history: Sequence[Epoch]) -> float:
+    """The learning rate at `progress`, from 0 to 1. It is stateless, so a resumed run has no scheduler to restore."""
     if recipe.schedule == "one-cycle":
-        return recipe.rate * min(share_done / _WARM_UP_SHARE, (1 - share_done) / (1 - _WARM_UP_SHARE))
-    best_loss, best_top1, stalled, cuts = math.inf, 0.0, 0, 0
+        return recipe.rate * min(progress / _WARM_UP_FRACTION, (1 - progress) / (1 - _WARM_UP_FRACTION))
+    best_loss, best_top1, stalled, reductions = math.inf, 0.0, 0, 0
     for epoch in history:
         stalled = 0 if epoch.held_out_loss < best_loss or epoch.held_out_top1 > best_top1 else stalled + 1
         best_loss, best_top1 = min(best_loss, epoch.held_out_loss), max(best_top1, epoch.held_out_top1)
         if stalled == recipe.patience:
-            stalled, cuts = 0, cuts + 1
-    return float(recipe.rate / 10 ** min(cuts, _MAX_CUTS))
+            stalled, reductions = 0, reductions + 1
+    return float(recipe.rate / 10 ** min(reductions, _MAX_REDUCTIONS))

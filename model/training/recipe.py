@@ -1,4 +1,4 @@
-"""How to train, as plain data: a built-in recipe, with a user's file laid over it."""
+"""How to train, as plain data: a built-in recipe, optionally overridden by a user's TOML file."""
 
 import math
 import tomllib
@@ -13,7 +13,7 @@ from alexserve.model.architecture import Activation, Architecture
 from alexserve.storage import Record
 
 FINE_TUNING: Final = "fine-tuning"
-_MAX_STRETCH: Final = 8
+_MAX_EPOCH_FACTOR: Final = 8
 
 
 class _Table(Record):
@@ -21,7 +21,7 @@ class _Table(Record):
 
 
 class Network(_Table):
-    """What is None stays as the architecture has it."""
+    """Overrides for the architecture. None keeps the architecture's value."""
 
     widths: tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt, PositiveInt] | None = None
     hidden_width: PositiveInt | None = None
@@ -72,9 +72,9 @@ class Optimisation(_Table):
         return math.ceil(images / self.batch_size)
 
     def epochs_for(self, images: int) -> int:
-        """A small folder gets more epochs, as each has so few steps."""
+        """A small dataset gets extra epochs, to bring it closer to `fewest_steps`."""
         needed = math.ceil(self.fewest_steps / self.steps_per_epoch(images))
-        return max(self.epochs, min(needed, _MAX_STRETCH * self.epochs))
+        return max(self.epochs, min(needed, _MAX_EPOCH_FACTOR * self.epochs))
 
 
 class Augmentation(_Table):
@@ -87,7 +87,7 @@ class Augmentation(_Table):
     resizemix: float = Field(0, ge=0, le=1)
 
     @model_validator(mode="after")
-    def _shares_fit(self) -> Self:
+    def _check_mix_fractions(self) -> Self:
         if self.cutmix + self.resizemix > 1:
             raise ValueError("cutmix and resizemix are shares of the batches, so together they must not exceed 1")
         return self
@@ -107,16 +107,16 @@ class Recipe(_Table):
 
     @classmethod
     def built_in(cls, name: str) -> Self:
-        """`name` is an architecture's, or FINE_TUNING."""
+        """`name` is a preset's name, or FINE_TUNING."""
         return cls(**tomllib.loads((files(__package__) / f"recipes/{name}.toml").read_text(encoding="utf-8")))
 
     def changed(self, tables: dict[str, Any]) -> Self:
-        """With these tables' keys in place of its own."""
+        """Return a copy with the keys in `tables` overridden."""
         merged = self.model_dump()
         for name, table in tables.items():
             if isinstance(table, dict):
-                exactly = {"fewest_steps": 0} if "epochs" in table else {}  # whoever names the epochs gets just those
-                table = (merged.get(name) or {}) | exactly | table
+                no_minimum = {"fewest_steps": 0} if "epochs" in table else {}  # an explicit epoch count is exact
+                table = (merged.get(name) or {}) | no_minimum | table
             merged[name] = table
         return self.model_validate(merged)
 

@@ -1,4 +1,4 @@
-"""One run in its output folder: starting or resuming it, and keeping it safe from a kill."""
+"""A training run and its output folder: starting, resuming, and saving enough state to survive a kill."""
 
 import logging
 import shutil
@@ -32,7 +32,7 @@ from alexserve.storage import STAGING_PREFIX, replace_files, require_room
 log = logging.getLogger(__name__)
 
 _LOCK_FILE: Final = ".lock"
-_MAX_TIME_SAVING: Final = 0.05
+_MAX_SAVING_TIME_FRACTION: Final = 0.05
 
 
 class Run:
@@ -42,7 +42,7 @@ class Run:
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        """No other run can use the folder meanwhile. The progress file goes once the block has ended well."""
+        """Lock the folder against other runs. If the block succeeds, delete the progress file."""
         require_room(self._folder, [])
         self._folder.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self._folder / _LOCK_FILE, blocking=False)
@@ -79,7 +79,7 @@ class Run:
             raise InvalidRequest(f"{self._folder} holds a model, but no run to resume: choose another --out")
         config = RunConfig.model_validate({**recorded, "architecture": manifest.architecture})
         config.require_agreement(options)
-        data = self._read(images, other, config.seed)
+        data = self._load_data(images, other, config.seed)
         # Manifests before format 3 have no digest.
         same_images = recorded.get("data_digest", data.digest) == data.digest
         if not same_images or (manifest.labels, recorded["training_pictures"]) != (data.labels, data.size):
@@ -89,15 +89,15 @@ class Run:
     def train(
         self, images: Path, other: Path | None, options: TrainingOptions, resume: bool
     ) -> tuple[Checkpoint, Dataset]:
-        """The checkpoint, which is also saved, and the held-out images."""
+        """Train and save the checkpoint. Return it with the held-out images."""
         context, origin = self._context, None
-        if state := context.from_main(lambda: self._progress_so_far(resume)):
+        if state := context.from_main(lambda: self._load_progress(resume)):
             config = state.config
             config.require_agreement(options)
         else:
             origin = context.from_main(lambda: load_weights(options.init) if options.init else None)
             config = RunConfig.of(options, origin)
-        data = self._read(images, other, config.seed)
+        data = self._load_data(images, other, config.seed)
         if state and state.data_digest != data.digest:
             raise _changed_data(images)
         earlier = state or origin
@@ -108,32 +108,25 @@ class Run:
             log.info("Resuming after epoch %d", len(trainer.history))
         del state, origin, earlier  # each holds a copy of the weights
 
-        log.info(
-            "Training %s on %s%s: %d images, %d classes",
-            *(
-                config.architecture.preset,
-                context.device.type,
-                f" in {context.world_size} processes" * (context.world_size > 1),
-            ),
-            *(data.size, len(data.labels)),
-        )
+        where = context.device.type + (f" in {context.world_size} processes" if context.world_size > 1 else "")
+        preset = config.architecture.preset
+        log.info("Training %s on %s: %d images, %d classes", preset, where, data.size, len(data.labels))
         self._run_epochs(trainer, lambda: TrainingState(config, data.digest, trained_on, trainer.state_dict()))
         untie(network := trainer.network)
         network = network.to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
-        checkpoint = Checkpoint(
-            network, data.labels, trainer.preprocessing, _provenance(config, trainer, data), trained_on
-        )
+        provenance = _provenance(config, trainer, data)
+        checkpoint = Checkpoint(network, data.labels, trainer.preprocessing, provenance, trained_on)
         if context.is_main:
             replace_files(self._folder, history_files(trainer.history))
             save_checkpoint(checkpoint, self._folder)
         return checkpoint, data.held_out
 
-    def _read(self, images: Path, other: Path | None, seed: int) -> TrainingData:
+    def _load_data(self, images: Path, other: Path | None, seed: int) -> TrainingData:
         training, held_out = split_for_training(images, seed)
         # The decoded images go beside the output, as the system's temporary folder is often in memory.
         return prepare(training, held_out, self._context, self._folder, find_others(other, [*training, *held_out]))
 
-    def _progress_so_far(self, resume: bool) -> TrainingState | None:
+    def _load_progress(self, resume: bool) -> TrainingState | None:
         if not (self._folder / PROGRESS_FILE).exists() or is_model_folder(self._folder):
             require_room(self._folder, [MANIFEST_FILE, ONNX_FILE, CHECKPOINT_FILE, METRICS_FILE, CURVES_FILE])
             if resume:
@@ -146,7 +139,7 @@ class Run:
     def _run_epochs(self, trainer: Trainer, state: Callable[[], TrainingState]) -> None:
         steps = trainer.steps_per_epoch
         if self._context.is_main:
-            self._clear_what_a_kill_left()
+            self._remove_partial_outputs()
             save_state(state(), self._folder)
         with tqdm(
             total=trainer.epochs * steps,
@@ -162,7 +155,7 @@ class Run:
                 if self._context.is_main and number < trainer.epochs and (now := time.monotonic()) >= self._next_save:
                     save_state(state(), self._folder)
                     replace_files(self._folder, history_files(trainer.history))
-                    self._next_save = now + (time.monotonic() - now) / _MAX_TIME_SAVING
+                    self._next_save = now + (time.monotonic() - now) / _MAX_SAVING_TIME_FRACTION
                 left = (time.monotonic() - start) / (number - first) * (trainer.epochs - number)
                 log.info(
                     "Epoch %d of %d: loss %.3f, held-out top-1 %.1f%%, %s left",
@@ -170,7 +163,7 @@ class Run:
                     tqdm.format_interval(left),
                 )
 
-    def _clear_what_a_kill_left(self) -> None:
+    def _remove_partial_outputs(self) -> None:
         for name in (CHECKPOINT_FILE, ONNX_FILE):
             (self._folder / name).unlink(missing_ok=True)
         for staging in self._folder.glob(f"{STAGING_PREFIX}*"):

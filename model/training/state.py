@@ -1,4 +1,4 @@
-"""An unfinished run's file, from which `--resume` goes on."""
+"""`progress.pt`: the saved state of an unfinished run, which `--resume` continues from."""
 
 from dataclasses import dataclass
 from io import BytesIO

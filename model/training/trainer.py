@@ -30,7 +30,7 @@ _OTHER_WEIGHT_IN_A_MIX: Final = 0.2
 
 
 class _TrainingModule(nn.Module):
-    """All that has weights to learn, as the one module that DistributedDataParallel needs."""
+    """The network and any distillation head, as the single module that DistributedDataParallel needs."""
 
     def __init__(self, network: AlexNet, distillation_head: DistillationHead | None) -> None:
         super().__init__()
@@ -44,10 +44,10 @@ class _TrainingModule(nn.Module):
 
 
 def _targets(classes: Tensor, class_count: int, views: Views) -> Tensor:
-    """One-hot rows, and even odds for the images that are in no class (outlier exposure), mixed as the views are."""
-    hot = one_hot(classes, class_count + 1).float()
-    # A small flower on a landscape is still a flower, so an other image counts for less than its area.
-    mixed = views.mixed(hot[:, :-1] + hot[:, -1:] * _OTHER_WEIGHT_IN_A_MIX / class_count)
+    """One-hot targets, or uniform ones for images outside the classes (outlier exposure), mixed like the views."""
+    encoded = one_hot(classes, class_count + 1).float()
+    # A small flower on a landscape is still a flower, so an `--other` image weighs less than its area in a mix.
+    mixed = views.mixed(encoded[:, :-1] + encoded[:, -1:] * _OTHER_WEIGHT_IN_A_MIX / class_count)
     return mixed / mixed.sum(1, keepdim=True)
 
 
@@ -58,7 +58,7 @@ def _recolour(images: Tensor, chosen: Tensor) -> Tensor:
 
 
 class Trainer:
-    """Each epoch's randomness comes from the seed and its number alone, so a run can be taken up between any two."""
+    """Each epoch's randomness comes from the seed and its number alone, so a run can resume after any epoch."""
 
     def __init__(
         self,
@@ -89,14 +89,12 @@ class Trainer:
         if recipe.start.tie_positions:
             tie_positions(self.network)
         self.preprocessing = config.preprocessing or preprocessing_for(recipe.start, data.colours)
-        distillation_head = (
-            DistillationHead(architecture.stages[-1].width, self._arrays[2].shape[-1]) if recipe.distillation else None
-        )
-        if distillation_head and origin:
-            distillation_head.start_small()
-        self._module = _TrainingModule(self.network, distillation_head).to(
-            context.device, memory_format=torch.channels_last
-        )  # type: ignore[call-overload]
+        student_width = architecture.stages[-1].width
+        projection = DistillationHead(student_width, self._arrays[2].shape[-1]) if recipe.distillation else None
+        if projection and origin:
+            projection.scale_down_weights()
+        self._module = _TrainingModule(self.network, projection)
+        self._module.to(context.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._forward = nn.parallel.DistributedDataParallel(self._module) if context.world_size > 1 else self._module
         last_layer = self.network.named_layers()["fc8"]
         self._optimisers = make_optimisers(recipe.optimisation, self._module, last_layer, context.dtype)
@@ -105,18 +103,18 @@ class Trainer:
         weights = counts**-recipe.optimisation.class_balance
         self._class_weights = weights * counts.sum() / (weights * counts).sum()
         if context.world_size > 1:
-            self._settle_gradient_buckets()
+            self._warm_up_ddp()
 
     def train_epoch(self, after_each_step: Callable[[], object] = lambda: None) -> Epoch:
         start, done, context = time.perf_counter(), len(self.history), self._context
         generator = np.random.default_rng([self._seed, done, context.rank])
         torch.manual_seed(generator.integers(2**63))
-        picks = self._epoch_batches(generator)
+        batch_rows = self._epoch_batches(generator)
         self._module.train()
         totals = torch.zeros(2, device=context.device)
-        for step, batch in enumerate(batches(self._arrays, picks, context.device)):
-            share_done = (done + (step + 0.5) / self.steps_per_epoch) / self.epochs
-            rate = rate_at(self._recipe.optimisation, share_done, self.history)
+        for step, batch in enumerate(batches(self._arrays, batch_rows, context.device)):
+            progress = (done + (step + 0.5) / self.steps_per_epoch) / self.epochs
+            rate = rate_at(self._recipe.optimisation, progress, self.history)
             totals += self._step(rate, *batch)
             after_each_step()
         loss, top1 = np.sum(context.gather(totals.tolist()), axis=0) / self._data.size
@@ -128,13 +126,13 @@ class Trainer:
 
     @torch.no_grad()
     def logits(self, dataset: Dataset, crop: Crop = CROPS[0]) -> Tensor:
-        """Of one crop of each image, without dropout."""
+        """The logits for one crop of each image, in eval mode."""
         self._module.eval()
 
         def parts() -> Iterator[Tensor]:
             rows = np.arange(len(dataset.labels))
-            picks = np.array_split(rows, self._recipe.optimisation.steps_per_epoch(len(rows)))
-            for [images] in batches([dataset.images], picks, self._context.device):
+            batch_rows = np.array_split(rows, self._recipe.optimisation.steps_per_epoch(len(rows)))
+            for [images] in batches([dataset.images], batch_rows, self._context.device):
                 crops = images.narrow(1, crop.top, CROP_SIZE).narrow(2, crop.left, CROP_SIZE).permute(0, 3, 1, 2)
                 with self._context.mixed_precision():
                     yield self.network(normalise(crops.flip(3) if crop.mirrored else crops, self.preprocessing))
@@ -150,24 +148,24 @@ class Trainer:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._module.load_state_dict(state["weights"])
-        for optimiser, its_state in zip(self._optimisers, state["optimisers"], strict=True):
-            optimiser.load_state_dict(its_state)
+        for optimiser, optimiser_state in zip(self._optimisers, state["optimisers"], strict=True):
+            optimiser.load_state_dict(optimiser_state)
         self.history = [Epoch(*epoch) for epoch in state["history"]]
 
     def _epoch_batches(self, generator: np.random.Generator) -> list[np.ndarray]:
         labelled, others = self._data.labelled_rows, self._data.other_rows
-        # Even parts, so that batch norm never sees a last batch of one or two.
-        picks = np.array_split(generator.permutation(labelled), self.steps_per_epoch)
+        # Split evenly, so that batch norm never sees a last batch of one or two.
+        batch_rows = np.array_split(generator.permutation(labelled), self.steps_per_epoch)
         if not len(others):
-            return picks
+            return batch_rows
         drawn = np.resize(generator.permutation(others), math.ceil(_OTHER_IMAGES_PER_LABELLED * len(labelled)))
         extras = np.array_split(drawn, self.steps_per_epoch)
-        return [generator.permutation(np.concatenate(rows)) for rows in zip(picks, extras, strict=True)]
+        return [generator.permutation(np.concatenate(rows)) for rows in zip(batch_rows, extras, strict=True)]
 
-    def _settle_gradient_buckets(self) -> None:
+    def _warm_up_ddp(self) -> None:
         """DDP regroups the gradients after its first backward pass, which changes the rounding of their sums.
 
-        Getting that over with now makes a resumed run's first step the same as an unbroken run's.
+        A dummy pass now makes a resumed run's first step match an uninterrupted run's.
         """
         self._module.eval()
         [[images, _, *teacher]] = batches(self._arrays, [self._data.labelled_rows[:1]], self._context.device)
@@ -177,10 +175,10 @@ class Trainer:
         self._module.zero_grad()
 
     def _step(self, rate: float, images: Tensor, classes: Tensor, teacher: Tensor | None = None) -> Tensor:
-        """The summed loss of the batch's labelled images, and how many it got right."""
+        """Take one optimiser step. Return the labelled images' summed loss, and how many were classified correctly."""
         recipe = self._recipe
         labelled = classes < len(self._data.labels)
-        if len(self._data.other_rows):  # in new colours they are still other things, and harder to learn by heart
+        if len(self._data.other_rows):  # recolouring makes the `--other` images harder to memorise
             images = _recolour(images, ~labelled & (torch.rand(len(classes), device=classes.device) < 0.5))
         crops, views = self._augment(images)
         targets = _targets(classes, len(self._data.labels), views)
@@ -189,8 +187,8 @@ class Trainer:
         losses = cross_entropy(logits, targets, reduction="none", label_smoothing=recipe.optimisation.label_smoothing)
         loss = (losses * (targets @ self._class_weights)).mean()
         (loss + recipe.distillation.weight * distance if recipe.distillation else loss).backward()
-        if largest := recipe.optimisation.largest_gradient:
-            nn.utils.clip_grad_norm_(self._module.parameters(), largest)
+        if max_norm := recipe.optimisation.largest_gradient:
+            nn.utils.clip_grad_norm_(self._module.parameters(), max_norm)
         for optimiser in self._optimisers:
             for group in optimiser.param_groups:
                 group["lr"] = rate
@@ -199,14 +197,13 @@ class Trainer:
         return torch.stack([(losses.detach() * labelled).sum(), (logits.argmax(1) == classes).sum()])
 
     def _validate(self) -> tuple[float, float]:
-        """The held-out loss and top-1. Each process takes a share."""
+        """The held-out loss and top-1. Each process evaluates one shard."""
         held_out, context = self._data.held_out, self._context
-        own = Dataset(
-            held_out.images[context.rank :: context.world_size], held_out.labels[context.rank :: context.world_size]
-        )
+        rows = slice(context.rank, None, context.world_size)
+        shard = Dataset(held_out.images[rows], held_out.labels[rows])
         totals = [0.0, 0.0]
-        if own.labels:
-            logits, classes = self.logits(own), torch.from_numpy(self._data.classes_of(own))
+        if shard.labels:
+            logits, classes = self.logits(shard), torch.from_numpy(self._data.classes_of(shard))
             totals = [float(cross_entropy(logits, classes, reduction="sum")), int((logits.argmax(1) == classes).sum())]
         loss, top1 = np.sum(context.gather(totals), axis=0) / len(held_out.labels)
         return float(loss), float(top1)

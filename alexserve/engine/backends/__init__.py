@@ -1,1 +1,1 @@
-"""What runs a network. The rest of the engine sees only `interface.Backend`."""
+"""Backends, which run a network on a device. The rest of the engine uses them through `interface.Backend`."""

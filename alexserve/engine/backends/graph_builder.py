@@ -18,7 +18,7 @@ _IR_VERSION: Final = 8
 
 
 class Graph:
-    """Nodes go straight into the model, as each copy of it can be hundreds of megabytes."""
+    """Builds the ModelProto in place, because a copy of it can take hundreds of megabytes."""
 
     def __init__(self, name: str, dtype: DTypeLike, shape: Shape) -> None:
         self._model = onnx.ModelProto(ir_version=_IR_VERSION, producer_name="alexserve")
@@ -47,7 +47,7 @@ class Graph:
         return self("Cast", value, to=_element_type(dtype))
 
     def add_output(self, name: str, value: str, shape: Shape, dtype: DTypeLike = np.float32) -> None:
-        """`value` must feed no other node."""
+        """`value` is renamed, so it must not be an input of any node."""
         next(node for node in self._graph.node if node.name == value).output[0] = name
         self._graph.output.append(helper.make_tensor_value_info(name, _element_type(dtype), shape))
 

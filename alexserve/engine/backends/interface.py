@@ -1,4 +1,4 @@
-"""All that the engine, the routes and the evaluation know about a network."""
+"""The model-neutral interface through which the engine runs a network."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -26,14 +26,14 @@ class Passes(NamedTuple):
 
 class ModelOutput(NamedTuple):
     logits: Floats
-    """[passes, crops, classes]. A heat map's passes are one with no cell, and then one with each cell alone."""
+    """[passes, crops, classes]. Pass 0 is the ordinary one. A heat map adds one with no cells, then one per cell."""
     pooled_features: Floats
     """[crops, channels]"""
 
 
 @dataclass(eq=False)
 class Backend(ABC):
-    """One network on one device. `all_cores` says that nothing else is running, so a step may use every core."""
+    """One network on one device. `all_cores` means that nothing else is running, so a step may use every core."""
 
     architecture_name: str
     labels: tuple[str, ...]
@@ -42,29 +42,29 @@ class Backend(ABC):
     precision: Precision
     has_dropout: bool
     heatmap_span: float | None
-    """The share of the central square's side that a heat map covers. None if it makes no heat maps."""
+    """The fraction of the central square's side that a heat map covers. None if heat maps are not supported."""
     max_batch_size: ClassVar[int] = 16
 
     @abstractmethod
     def prepare(self, image: Pixels, crops: CropCount, all_cores: bool = False) -> Prepared:
-        """The work for one image, on the thread that decoded it."""
+        """Do the unbatched work for one image. It runs on the thread that decoded the image."""
 
     @abstractmethod
     def run_batch(
         self, batch: Sequence[Prepared], passes: Passes, seeds: Sequence[int] = (), all_cores: bool = False
     ) -> list[ModelOutput]:
-        """`seeds` has one for each image's dropout samples. Raises `InferenceFailed`."""
+        """Finish a batch of prepared images. `seeds` has each image's dropout seed. Raises `InferenceFailed`."""
 
     @abstractmethod
     def batch_share(self, passes: Passes) -> float:
-        """How much of a batch one image takes."""
+        """The fraction of a full batch that one image takes up."""
 
     @abstractmethod
     def estimated_seconds(self, passes: Passes) -> float:
-        """For one image on one core. It only decides who waits for whom, so it may be out by a few times."""
+        """A rough time for one image on one core. It is only for scheduling, so a small factor of error is fine."""
 
     def run(self, images: Sequence[Pixels], passes: Passes, seeds: Sequence[int] = ()) -> list[ModelOutput]:
-        """Both steps, for up to `max_batch_size` images."""
+        """Call `prepare` and then `run_batch`, for up to `max_batch_size` images."""
         return self.run_batch([self.prepare(image, passes.crops) for image in images], passes, seeds)
 
     def grey_image(self) -> Pixels:

@@ -25,26 +25,26 @@ _ONLY_FATAL_MESSAGES: Final = 4  # every error also arrives as an exception
 
 
 class Session:
-    """A graph. Many threads may call it at once."""
+    """An ONNX Runtime session. Several threads may call it at once."""
 
     def __init__(
         self, onnx_model: bytes, device: Device, guard_int8: bool = False, threads: int = 1, fp16: bool = False
     ) -> None:
         """`guard_int8` avoids the instructions that `int8_saturates` detects. That is slower on any x86 CPU.
 
-        `threads` counts the caller's own. `fp16` says that the graph multiplies only in fp16.
+        `threads` includes the calling thread. `fp16` means that all of the graph's multiplications are in fp16.
         """
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = _ONLY_FATAL_MESSAGES
-        # A memory pattern takes a new block for each input shape, on top of what that shape's first run took.
+        # Memory patterns allocate an extra block for each input shape, which wastes GPU memory.
         options.enable_mem_pattern = device == "cpu"
         options.add_session_config_entry("session.x64quantprecision", str(int(guard_int8)))
-        options.add_session_config_entry("session.force_spinning_stop", "1")  # between runs, the cores are for others
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # free the cores between runs
         options.add_session_config_entry("session.disable_cpu_ep_fallback", str(int(device == "cuda")))
         provider = (_PROVIDERS[device], _cuda_options(fp16) if device == "cuda" else {})
         self._device = device
-        # Each run at once would need GPU memory of its own, which the warm-up has not reserved.
+        # Concurrent runs would each need GPU memory, and the warm-up reserves enough for only one.
         self._running = threading.Lock() if device == "cuda" else contextlib.nullcontext()
         self._session = onnxruntime.InferenceSession(onnx_model, options, [provider], enable_fallback=False)
         if _PROVIDERS[device] not in self._session.get_providers():
@@ -58,7 +58,7 @@ class Session:
         return outputs
 
     def keeping_first_output(self, *operands: SessionInput) -> tuple[SessionInput, list[Floats]]:
-        """The first output stays on the device, for another session. Any others are fetched."""
+        """Run, leaving the first output on the device for another session. The rest are returned as arrays."""
         with self._running, _as_inference_failed():
             binding = self._session.io_binding()
             for name, operand in zip(self._inputs, operands, strict=True):
@@ -73,8 +73,8 @@ class Session:
 
 def _cuda_options(fp16: bool) -> dict[str, str]:
     return {
-        # TF32 would make "fp32" a reduced precision that nothing has checked. But turning it off also denies tensor
-        # cores to fp16 convolutions.
+        # TF32 would make "fp32" an unchecked reduced precision. It stays on for fp16, whose convolutions cannot use
+        # tensor cores without it.
         "use_tf32": str(int(fp16)),
         # Each session has an arena, which would otherwise double as it grows.
         "arena_extend_strategy": "kSameAsRequested",
@@ -91,7 +91,7 @@ def _as_inference_failed() -> Iterator[None]:
 
 @cache
 def int8_saturates() -> bool:
-    """Whether this CPU adds pairs of unsigned x signed products in 16 bits, as x86 does without VNNI."""
+    """Whether uint8 x int8 products saturate on this CPU. Without VNNI, x86 sums pairs of them in 16 bits."""
     size = 64
     graph = Graph("rows", np.uint8, [size, size])
     products = graph("MatMulInteger", graph.input, np.full((size, size), 127, np.int8))
@@ -101,19 +101,19 @@ def int8_saturates() -> bool:
 
 
 def choose_device(choice: DeviceChoice) -> tuple[Device, str]:
-    """The device, and why it was taken."""
+    """Return the device, and the reason for choosing it."""
     if choice == "cpu":
         return "cpu", "as asked"
-    obstacle = _why_cuda_cannot_run()
-    if obstacle is None:
+    problem = _why_cuda_cannot_run()
+    if problem is None:
         return "cuda", "a trial convolution ran on it"
     if choice == "cuda":
-        raise DeviceUnavailable(f"CUDA cannot run here: {obstacle}")
-    return "cpu", f"CUDA cannot run here: {obstacle}"
+        raise DeviceUnavailable(f"CUDA cannot run here: {problem}")
+    return "cpu", f"CUDA cannot run here: {problem}"
 
 
 def _why_cuda_cannot_run() -> str | None:
-    # The GPU build lists CUDA on any machine, and would quietly use the CPU instead. Only running tells.
+    # The GPU build lists CUDA on any machine, and would quietly use the CPU instead. So run a test graph.
     if _PROVIDERS["cuda"] not in onnxruntime.get_available_providers():
         return "this build of ONNX Runtime has no CUDA support"
     try:
@@ -122,7 +122,7 @@ def _why_cuda_cannot_run() -> str | None:
         return "there is no NVIDIA driver"
     if status := driver.cuInit(0):
         return f"the NVIDIA driver found no usable GPU (error {status})"
-    onnxruntime.set_default_logger_severity(_ONLY_FATAL_MESSAGES)  # or it explains a missing library at length
+    onnxruntime.set_default_logger_severity(_ONLY_FATAL_MESSAGES)  # a missing library is logged at length
     ones = np.ones((1, 1, 3, 3), np.float32)
     graph = Graph("ones", np.float32, ones.shape)
     graph.add_output("sum", graph("Conv", graph.input, ones), [1, 1, 1, 1])
@@ -131,6 +131,6 @@ def _why_cuda_cannot_run() -> str | None:
             onnxruntime.preload_dlls()
         Session(graph.serialise(), "cuda")(ones)
     except Exception as error:
-        # Without its libraries the provider is left out, and then the CPU is refused in its place.
+        # Without its libraries the CUDA provider is skipped, and the error is about the disabled CPU fallback.
         return _NO_LIBRARIES if "fallback to CPU EP" in str(error) else one_line(error)
     return None

@@ -1,4 +1,4 @@
-"""Worker threads that prepare items one by one and finish them in batches, across requests."""
+"""A thread pool that prepares items one at a time, then runs them in batches across requests."""
 
 import contextlib
 import threading
@@ -39,14 +39,14 @@ class _Held(NamedTuple, Generic[Prepared, Answer]):
     request: _Request[Answer]
     position: int
     prepared: Prepared
-    share: float
+    batch_share: float
     since: float
 
 
 class Batcher(Generic[Item, Prepared, Answer]):
-    """No worker ever waits for a batch to fill: batches grow only while there is other work to do meanwhile.
+    """Threads never wait for a batch to fill: a batch grows only while there are other items to prepare.
 
-    Requests share the workers' time equally. An item that fails gets its exception as its outcome, and harms no other.
+    Requests get equal thread time. An item that fails gets its exception as its outcome, and affects no other item.
     """
 
     def __init__(
@@ -59,11 +59,11 @@ class Batcher(Generic[Item, Prepared, Answer]):
     ) -> None:
         self.waiting: FairQueue[_Request[Answer], tuple[int, Item]] = FairQueue()
         self.unfinished = 0
-        """Items that are waiting, held for a batch or in a worker's hands."""
+        """How many items are queued, held for a batch or being processed."""
         self.preparing = 0
         self.last_progress = time.monotonic()
         self._prepare, self._run_batch, self._batch_share = prepare, run_batch, batch_share
-        self._changed = threading.Condition()
+        self._condition = threading.Condition()
         self._requests: dict[Future[list[Answer | Exception]], _Request[Answer]] = {}
         self._held: list[_Held[Prepared, Answer]] = []
         self._batches_at_once = batches_at_once or threads
@@ -74,12 +74,12 @@ class Batcher(Generic[Item, Prepared, Answer]):
             thread.start()
 
     def submit(self, items: Sequence[Item], cost: float = 1) -> Future[list[Answer | Exception]]:
-        """The outcomes, in order. `cost` is that of all the items. Cancelling drops whatever has not been started."""
+        """Return a future of the outcomes, in order. `cost` covers all the items. Cancelling drops unstarted ones."""
         request: _Request[Answer] = _Request(len(items))
         if not items:
             request.future.set_result([])
             return request.future
-        with self._changed:
+        with self._condition:
             if self._closed:
                 raise RuntimeError("the engine is closed")
             if not self._threads[0].is_alive():
@@ -89,68 +89,68 @@ class Batcher(Generic[Item, Prepared, Answer]):
             self.unfinished += len(items)
             self._requests[request.future] = request
             self.waiting.add(request, enumerate(items), cost / len(items))
-            self._changed.notify(len(items))
-        request.future.add_done_callback(self._forget)
+            self._condition.notify(len(items))
+        request.future.add_done_callback(self._on_request_done)
         return request.future
 
     def cancel_all(self) -> None:
-        with self._changed:
+        with self._condition:
             futures = list(self._requests)
         for future in futures:
             future.cancel()
 
     def close(self) -> None:
-        """Take no more work. The workers end once all that was submitted is finished or cancelled."""
-        with self._changed:
+        """Take no more work. The threads exit once every submitted item is finished or cancelled."""
+        with self._condition:
             self._closed = True
-            self._changed.notify_all()
+            self._condition.notify_all()
 
     def join(self) -> None:
         if threading.current_thread() not in self._threads:  # the garbage collector may close it from any thread
             for thread in self._threads:
                 thread.join()
 
-    def _forget(self, future: Future[list[Answer | Exception]]) -> None:
-        with self._changed:
+    def _on_request_done(self, future: Future[list[Answer | Exception]]) -> None:
+        with self._condition:
             request = self._requests.pop(future)
             if future.cancelled():
                 kept = [held for held in self._held if held.request is not request]
                 self.unfinished -= self.waiting.remove(request) + len(self._held) - len(kept)
                 self._held = kept
-                self._changed.notify_all()
+                self._condition.notify_all()
 
     def _work(self) -> None:
         while step := self._next_step():
             step()
-            del step  # or an idle worker would keep its last upload alive
+            del step  # otherwise an idle thread would keep its last upload alive
 
     def _next_step(self) -> Callable[[], None] | None:
-        with self._changed:
+        with self._condition:
             while True:
                 may_run_batch = self._running_batches < self._batches_at_once
                 if self._held and may_run_batch and self._batch_is_due():
                     batch = self._take_batch()
                     self._running_batches += 1
-                    self._changed.notify(bool(self._held) + len(self.waiting))
+                    self._condition.notify(bool(self._held) + len(self.waiting))
                     return partial(self._process_batch, batch)
                 if self.waiting and (may_run_batch or not self._batch_is_full()):
                     self.preparing += 1
                     return partial(self._prepare_item, *self.waiting.pop())
                 if self._closed and not self.waiting:
-                    self._changed.notify_all()
+                    self._condition.notify_all()
                     return None
-                self._changed.wait()
+                self._condition.wait()
 
     def _batch_is_due(self) -> bool:
         overdue = time.monotonic() - self._held[0].since > _MAX_HOLD_SECONDS
         return not self.waiting or overdue or self._batch_is_full()
 
     def _batch_is_full(self) -> bool:
-        return sum(held.share for held in self._held) >= 1
+        return sum(held.batch_share for held in self._held) >= 1
 
     def _take_batch(self) -> list[_Held[Prepared, Answer]]:
-        """The oldest, and as many more as fit. So an item that fills a batch by itself delays no other."""
-        size = max(1, bisect_right(list(accumulate(held.share for held in self._held)), 1))
+        """Take the oldest item and as many more as fit. An item that fills a batch runs alone."""
+        size = max(1, bisect_right(list(accumulate(held.batch_share for held in self._held)), 1))
         batch, self._held = self._held[:size], self._held[size:]
         return batch
 
@@ -160,23 +160,23 @@ class Batcher(Generic[Item, Prepared, Answer]):
             prepared: Prepared | Finished[Answer] | Finished[Exception] = self._prepare(item)
         except BaseException as error:
             prepared = Finished(_as_outcome(error))
-        with self._changed:
+        with self._condition:
             self.preparing -= 1
             if not isinstance(prepared, Finished) and not request.future.cancelled():
-                share = self._batch_share(prepared)
-                self._held.append(_Held(request, position, prepared, share, time.monotonic()))
+                batch_share = self._batch_share(prepared)
+                self._held.append(_Held(request, position, prepared, batch_share, time.monotonic()))
                 return
             self._count_finished(1)
         if isinstance(prepared, Finished):
-            self._settle(request, position, prepared.answer)
+            self._record_outcome(request, position, prepared.answer)
 
     def _process_batch(self, batch: list[_Held[Prepared, Answer]]) -> None:
         outcomes = self._outcomes([held.prepared for held in batch])
-        with self._changed:  # before any caller hears, and sends its next
+        with self._condition:  # update the counts before a caller can get its result and submit again
             self._running_batches -= 1
             self._count_finished(len(batch))
         for held, outcome in zip(batch, outcomes, strict=True):
-            self._settle(held.request, held.position, outcome)
+            self._record_outcome(held.request, held.position, outcome)
 
     def _count_finished(self, items: int) -> None:
         self.unfinished -= items
@@ -190,8 +190,8 @@ class Batcher(Generic[Item, Prepared, Answer]):
                 return [_as_outcome(error)]
         return [outcome for prepared in batch for outcome in self._outcomes([prepared])]
 
-    def _settle(self, request: _Request[Answer], position: int, outcome: Answer | Exception) -> None:
-        with self._changed:
+    def _record_outcome(self, request: _Request[Answer], position: int, outcome: Answer | Exception) -> None:
+        with self._condition:
             request.outcomes[position] = outcome
             if len(request.outcomes) < request.size:
                 return
@@ -200,8 +200,8 @@ class Batcher(Generic[Item, Prepared, Answer]):
 
 
 def _as_outcome(error: BaseException) -> Exception:
-    """Frames would keep a whole upload and its pixels alive until a garbage collection, so keep only their text."""
-    # A panic in a Rust library is not an Exception, and must not end the worker.
+    """Replace the traceback with its text. Its frames would keep the upload and pixels alive until the next GC."""
+    # A panic in a Rust library is not an Exception, and must not kill the thread.
     outcome = error if isinstance(error, Exception) else RuntimeError(repr(error))
     if not isinstance(error, AlexserveError):
         outcome.add_note("".join(traceback.format_tb(error.__traceback__)))

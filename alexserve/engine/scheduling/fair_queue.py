@@ -10,8 +10,8 @@ Request = TypeVar("Request")
 Item = TypeVar("Item")
 
 
-class _Turn(NamedTuple, Generic[Request, Item]):
-    due: float
+class _Entry(NamedTuple, Generic[Request, Item]):
+    start_time: float
     arrival: int
     request: Request
     items: deque[Item]
@@ -19,35 +19,35 @@ class _Turn(NamedTuple, Generic[Request, Item]):
 
 
 class FairQueue(Generic[Request, Item]):
-    """Requests of one item each come out in the order that they went in."""
+    """Single-item requests are served first in, first out."""
 
     def __init__(self) -> None:
-        self._turns: list[_Turn[Request, Item]] = []
+        self._heap: list[_Entry[Request, Item]] = []
         self._arrivals = count()
         self._size = 0
-        self._clock = 0.0
-        """The work that a request would have had by now, had it always been waiting."""
+        self._virtual_time = 0.0
+        """The service that a request would have received by now if it had always been queued."""
 
     def __len__(self) -> int:
         return self._size
 
     def add(self, request: Request, items: Iterable[Item], item_cost: float) -> None:
-        turn = _Turn(self._clock, next(self._arrivals), request, deque(items), item_cost)
-        heappush(self._turns, turn)
-        self._size += len(turn.items)
+        entry = _Entry(self._virtual_time, next(self._arrivals), request, deque(items), item_cost)
+        heappush(self._heap, entry)
+        self._size += len(entry.items)
 
     def pop(self) -> tuple[Request, Item]:
-        turn = heappop(self._turns)
-        self._clock = max(turn.due, self._clock + turn.item_cost / (1 + len(self._turns)))
+        entry = heappop(self._heap)
+        self._virtual_time = max(entry.start_time, self._virtual_time + entry.item_cost / (1 + len(self._heap)))
         self._size -= 1
-        if len(turn.items) > 1:
-            heappush(self._turns, turn._replace(due=turn.due + turn.item_cost))
-        return turn.request, turn.items.popleft()
+        if len(entry.items) > 1:
+            heappush(self._heap, entry._replace(start_time=entry.start_time + entry.item_cost))
+        return entry.request, entry.items.popleft()
 
     def remove(self, request: Request) -> int:
-        """How many of its items were still waiting."""
-        removed = sum(len(turn.items) for turn in self._turns if turn.request is request)
-        self._turns = [turn for turn in self._turns if turn.request is not request]
-        heapify(self._turns)
+        """Remove a request, and return how many of its items were still queued."""
+        removed = sum(len(entry.items) for entry in self._heap if entry.request is request)
+        self._heap = [entry for entry in self._heap if entry.request is not request]
+        heapify(self._heap)
         self._size -= removed
         return removed

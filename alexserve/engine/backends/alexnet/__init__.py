@@ -1,1 +1,1 @@
-"""AlexNet on ONNX Runtime, as graphs for the convolutions and for the head that are built from the stored weights."""
+"""AlexNet on ONNX Runtime. Separate graphs for the convolutions and the head are built from the stored weights."""

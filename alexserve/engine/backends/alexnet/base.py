@@ -1,4 +1,4 @@
-"""What AlexNet's CPU and GPU backends share: running the head, and what that costs."""
+"""The base of AlexNet's CPU and GPU backends: it runs the head and estimates costs."""
 
 from collections.abc import Sequence
 from typing import ClassVar, Final, Protocol
@@ -35,11 +35,11 @@ class AlexNetSpec(Protocol):
 
 class AlexNetBackend(Backend):
     max_head_rows: ClassVar[int]
-    """Enough for the arithmetic to outweigh reading the head's weights."""
+    """Rows (images x crops x passes) per run of the head: enough to amortise reading its weights from memory."""
 
     def __init__(self, spec: AlexNetSpec, device: Device, precision: Precision) -> None:
         self._architecture = net = spec.architecture
-        # The cells' receptive fields are centred on a grid over this much of the square.
+        # The fraction of the central square's side that the last feature map's grid of cells covers.
         span = FINAL_MAP_SIZE * net.total_stride / spec.preprocessing.resize
         super().__init__(net.preset, spec.labels, spec.preprocessing, device, precision, net.dropout > 0, span)
         rate = _MULTIPLICATIONS_PER_SECOND[device, precision]

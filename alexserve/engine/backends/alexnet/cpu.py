@@ -1,4 +1,4 @@
-"""On a CPU, each worker runs the convolutions of the image that it decoded. The head, bound by memory, is batched."""
+"""The CPU backend. Each thread runs the convolutions of the image it decoded. The memory-bound head is batched."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Final, get_args
@@ -14,13 +14,13 @@ from alexserve.model.architecture import Weights
 from alexserve.options import CropCount, Precision
 
 Graphs = Iterator[bytes]
-"""The trunk for each crop count, and then the head."""
+"""The convolutions for each crop count, then the head."""
 
 _MAX_THREADS_FOR_ONE_IMAGE: Final = 8
 
 
 def cpu_graphs(spec: AlexNetSpec, weights: Weights, ranges: Mapping[str, float] | None) -> Graphs:
-    """In int8 if given ranges."""
+    """Build int8 graphs if activation `ranges` are given, and fp32 graphs otherwise."""
     architecture, preprocessing = spec.architecture, spec.preprocessing
     for crops in get_args(CropCount):
         if ranges:
@@ -36,13 +36,13 @@ class CpuBackend(AlexNetBackend):
     def __init__(self, spec: AlexNetSpec, precision: Precision, onnx_graphs: Graphs, threads: int = 1) -> None:
         super().__init__(spec, "cpu", precision)
         guard = precision == "int8" and int8_saturates()
-        # A session has its own copy of the weights, which in fp32 is too much to pay for latency.
+        # A multi-threaded session needs another copy of the weights. In fp32 that is too much memory for the gain.
         threads = min(threads, _MAX_THREADS_FOR_ONE_IMAGE) if precision == "int8" else 1
 
         def sessions(graph: bytes) -> dict[bool, Session]:
-            """A single-threaded session, and under True a multi-threaded one for a lone request."""
-            narrow = Session(graph, "cpu", guard)
-            return {False: narrow, True: Session(graph, "cpu", guard, threads) if threads > 1 else narrow}
+            """Keyed by `all_cores`: a single-threaded session, and a multi-threaded one for a lone request."""
+            single = Session(graph, "cpu", guard)
+            return {False: single, True: Session(graph, "cpu", guard, threads) if threads > 1 else single}
 
         *convolutions, self._head = map(sessions, onnx_graphs)
         self._convolutions = dict(zip(get_args(CropCount), convolutions, strict=True))

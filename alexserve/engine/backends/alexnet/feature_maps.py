@@ -1,7 +1,7 @@
-"""Where an int8 trunk keeps a layer's uint8 values, and how the next layer reads them.
+"""The memory layouts of the uint8 feature maps in the int8 convolutions.
 
-The transposes around each operator cost nothing: ONNX Runtime cancels them against its channels-last kernels. Naming
-those kernels here would escape its guard against saturation on CPUs without VNNI.
+The transposes around each operator cost nothing: ONNX Runtime cancels them against its channels-last kernels. Using
+those kernels directly would bypass its guard against saturation on CPUs without VNNI.
 """
 
 from abc import ABC, abstractmethod
@@ -26,11 +26,11 @@ _CHANNELS_LAST: Final = [0, 2, 3, 1]
 
 @dataclass(frozen=True)
 class Layout:
-    """Which row of a layer's table each position of each crop reads.
+    """Maps each position of each crop to a row in a layer's table of activations.
 
     Overlapping crops repeat most of their windows, so the table has one row for each distinct position. Two positions
     share a row only if their windows cover the same rows of the layer below, padding included. The result is therefore
-    exactly that of running every crop by itself.
+    exactly that of running all_windows crop by itself.
     """
 
     rows: Rows
@@ -43,14 +43,14 @@ class Layout:
         return cls(np.array([crop.of(pixels) for crop in CROPS], np.int32), pixels.size)
 
     def windows(self, size: int, stride: int, padding: int) -> tuple[Rows, "Layout"]:
-        """The rows under each distinct window, [windows, size * size], and the layout of the layer that they give.
+        """Return the input rows of each distinct window, [windows, size * size], and the layout of the output layer.
 
         Padding reads row `row_count`, one past the table's end.
         """
         padded = np.pad(self.rows, [(0, 0), (padding, padding), (padding, padding)], constant_values=self.row_count)
-        every = sliding_window_view(padded, (size, size), axis=(1, 2))[:, ::stride, ::stride]
-        distinct, rows = np.unique(every.reshape(-1, size * size), axis=0, return_inverse=True)
-        return distinct, Layout(rows.reshape(every.shape[:3]).astype(np.int32), len(distinct))
+        all_windows = sliding_window_view(padded, (size, size), axis=(1, 2))[:, ::stride, ::stride]
+        distinct, rows = np.unique(all_windows.reshape(-1, size * size), axis=0, return_inverse=True)
+        return distinct, Layout(rows.reshape(all_windows.shape[:3]).astype(np.int32), len(distinct))
 
 
 class FeatureMaps(ABC):
@@ -61,14 +61,14 @@ class FeatureMaps(ABC):
 
     @abstractmethod
     def regroup_pixels(self, block: int, padding: int, colour: Floats) -> None:
-        """Pad each crop with `colour`, and make each square of `block` pixels one position of many channels."""
+        """Pad each crop with `colour`, then do space-to-depth: each `block` x `block` square becomes one position."""
 
     @abstractmethod
     def windows(self, size: int, stride: int, padding: int) -> Geometry:
-        """Get `values` ready for an operator with such windows, whose result is then to replace them."""
+        """Arrange `values` for a convolution or pooling and return its attributes. Its output replaces `values`."""
 
     @abstractmethod
-    def of_each_crop(self) -> str:
+    def per_crop(self) -> str:
         """[crops, channels, height, width]"""
 
     @abstractmethod
@@ -84,7 +84,7 @@ class FeatureMaps(ABC):
 
 
 class CentreCropMaps(FeatureMaps):
-    """One crop repeats no window, and an ordinary image spares it the copying that `TenCropMaps` does."""
+    """An ordinary image layout. A single crop has no repeated windows, so it needs no gathering."""
 
     _side = CROP_SIZE
 
@@ -102,7 +102,7 @@ class CentreCropMaps(FeatureMaps):
         self._side = (self._side + 2 * padding - size) // stride + 1
         return {"kernel_shape": [size] * 2, "strides": [stride] * 2, "pads": [padding] * 4}
 
-    def of_each_crop(self) -> str:
+    def per_crop(self) -> str:
         return self.values
 
     def replace_rows(self, rows: str) -> None:
@@ -127,14 +127,14 @@ class TenCropMaps(FeatureMaps):
         if padding:
             rows = self._graph("Concat", rows, np.full((1, self.channels), padding_value, np.uint8), axis=0)
         windows, self._layout = self._layout.windows(size, stride, padding)
-        self.values = self._look_up(rows, windows[None])
+        self.values = self._gather(rows, windows[None])
         return {"kernel_shape": [1, size * size]}
 
-    def of_each_crop(self) -> str:
-        return self._look_up(self.rows(), self._layout.rows)
+    def per_crop(self) -> str:
+        return self._gather(self.rows(), self._layout.rows)
 
     def replace_rows(self, rows: str) -> None:
         self.values = self._channels_first(self._graph("Reshape", rows, integers(1, 1, -1, self.channels)))
 
-    def _look_up(self, rows: str, indices: Rows) -> str:
+    def _gather(self, rows: str, indices: Rows) -> str:
         return self._channels_first(self._graph("Gather", rows, indices))

@@ -1,4 +1,4 @@
-"""On a GPU, workers only decode. A batch of uint8 images goes up once, and only logits and peaks come back."""
+"""The GPU backend. It uploads each batch once as uint8, and downloads only logits and pooled features."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -17,7 +17,7 @@ from alexserve.model.architecture import Architecture, Weights
 from alexserve.options import CropCount, Device, Precision
 
 BUCKETS: Final = (1, 4, 16)
-"""A cuDNN convolution plans again whenever its shape changes. So each size has a session, and batches are padded."""
+"""Batches are padded to these sizes, each with its own session, because cuDNN replans whenever a shape changes."""
 
 
 class GpuBackend(AlexNetBackend):
@@ -36,19 +36,19 @@ class GpuBackend(AlexNetBackend):
             for crops in get_args(CropCount)
             for size in BUCKETS
         }
-        self._pick = session(_picking_graph(architecture, dtype))
+        self._unpad = session(_unpadding_graph(architecture, dtype))
         self._head = session(graphs.head(architecture, weights, graphs.dense, dtype))
         if device == "cuda":
             self.warm_up()
 
     def warm_up(self) -> None:
-        """Plan every convolution, and reserve the head's memory. Its largest runs go first, so that the rest fit."""
+        """Plan every convolution, and reserve the head's memory. The largest runs go first, so the rest reuse it."""
         images, seeds = [self.grey_image()] * self.max_batch_size, range(self.max_batch_size)
         self.run(images, Passes(1, samples=self.max_head_rows // self.max_batch_size - 1), seeds)
         self.run(images, Passes(1, heatmap=True))
         for crops, size in self._convolutions:
             self.run(images[:size], Passes(crops))
-        self.run(images[1:], Passes(10))  # the most that is ever picked out of a padded batch
+        self.run(images[1:], Passes(10))  # the largest batch that needs padding
 
     def prepare(self, image: Pixels, crops: CropCount, all_cores: bool = False) -> Prepared:
         return [image]
@@ -61,14 +61,14 @@ class GpuBackend(AlexNetBackend):
         images = np.stack([image for [image] in batch] + [self.grey_image()] * padding)
         features, [pooled_features] = self._convolutions[passes.crops, size].keeping_first_output(images)
         if padding:
-            features, _ = self._pick.keeping_first_output(features, np.arange(len(batch), dtype=np.int64))
+            features, _ = self._unpad.keeping_first_output(features, np.arange(len(batch), dtype=np.int64))
         return self._run_head(self._head, features, pooled_features[: len(batch)], passes, seeds)
 
 
-def _picking_graph(architecture: Architecture, dtype: DTypeLike) -> bytes:
-    """Features and some images' indices -> those images' features. It drops the padding without leaving the device."""
+def _unpadding_graph(architecture: Architecture, dtype: DTypeLike) -> bytes:
+    """Select images' features by index, to drop the padding without leaving the device."""
     shape: Shape = [1, "crops", architecture.feature_count]
     graph = Graph("features", dtype, ["padded", *shape])
-    picked = graph("Gather", graph.input, graph.add_input("indices", np.int64, ["images"]))
-    graph.add_output("picked", picked, ["images", *shape], dtype)
+    selected = graph("Gather", graph.input, graph.add_input("indices", np.int64, ["images"]))
+    graph.add_output("selected", selected, ["images", *shape], dtype)
     return graph.serialise()

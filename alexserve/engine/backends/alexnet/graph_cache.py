@@ -1,4 +1,4 @@
-"""The int8 graphs of the last few models. Deriving them takes longer, and more memory, than all else in a start.
+"""A disk cache of recent models' int8 graphs. Building them is the slowest and most memory-hungry part of startup.
 
 A cache that is missing, damaged or read-only costs only time.
 """
@@ -32,10 +32,10 @@ _MAX_ENTRIES: Final = 8
 
 def load_graphs(manifest: Manifest) -> list[bytes] | None:
     try:
-        path = _entry(manifest)
+        path = _entry_path(manifest)
         if path.is_file():
             with ZipFile(path) as archive:
-                if archive.comment == _seal(path, archive):
+                if archive.comment == _checksums(path, archive):
                     return [archive.read(member) for member in archive.infolist()]
     except Exception as error:  # zipfile and its codecs report damage with many exception types
         log.debug("Not using the cached graphs: %s", error)
@@ -44,25 +44,25 @@ def load_graphs(manifest: Manifest) -> list[bytes] | None:
 
 def store_graphs(manifest: Manifest, onnx_graphs: Sequence[bytes]) -> None:
     try:
-        path = _entry(manifest)
+        path = _entry_path(manifest)
         with ZipFile(content := BytesIO(), "w") as archive:
             for position, onnx_model in enumerate(onnx_graphs):
                 archive.writestr(f"{position}.onnx", onnx_model)
-            archive.comment = _seal(path, archive)
+            archive.comment = _checksums(path, archive)
         path.parent.mkdir(0o700, parents=True, exist_ok=True)  # the weights may be private
         replace_files(path.parent, {path.name: content.getvalue()})
         for old in sorted(path.parent.glob("*.zip"), key=lambda each: each.stat().st_mtime)[:-_MAX_ENTRIES]:
             old.unlink(missing_ok=True)
     except (OSError, NoCache) as error:
-        log.debug("Not caching the tuned graphs: %s", error)
+        log.debug("Not caching the graphs: %s", error)
 
 
-def _entry(manifest: Manifest) -> Path:
-    """Named for all that the graphs depend on. The manifest holds the hash of the weights."""
+def _entry_path(manifest: Manifest) -> Path:
+    """The name hashes everything that the graphs depend on. The manifest includes the hash of the weights."""
     inputs = _CODE_HASH + manifest.model_dump_json(exclude={"calibration"})
     return cache_folder() / "graphs" / f"{hashlib.sha256(inputs.encode()).hexdigest()}.zip"
 
 
-def _seal(path: Path, archive: ZipFile) -> bytes:
-    """Ties these graphs, in this order, to this entry. Reading a graph then checks it against its CRC."""
+def _checksums(path: Path, archive: ZipFile) -> bytes:
+    """Identifies the entry and its graphs, in order. zipfile then checks each graph's CRC as it is read."""
     return " ".join([path.stem, *(f"{member.file_size}:{member.CRC}" for member in archive.infolist())]).encode()

@@ -22,28 +22,28 @@ from alexserve.model.architecture import (
 
 
 class Mask(NamedTuple):
-    kept: str
-    """uint8: 1 for each input that takes part."""
-    boost: str | None
-    """What those are multiplied by."""
+    keep: str
+    """uint8: 1 for each input that is kept, 0 for each that is dropped."""
+    scale: str | None
+    """The factor for the kept inputs: 1 / (1 - p) under dropout."""
 
 
 Dense = Callable[[Graph, str, str, Weights, Mask | None], str]
-"""Adds the named layer, without its activation, on top of a value."""
+"""Appends the named dense layer, without its activation, and returns its output."""
 
 
 def head(architecture: Architecture, weights: Weights, dense: Dense, dtype: DTypeLike = np.float32) -> bytes:
-    """Features [images, 1, crops, F], and what `masks` makes -> logits [images, passes, crops, classes].
+    """Features [images, 1, crops, F], and the inputs from `masks.masks` -> logits [images, passes, crops, classes].
 
-    Masks are inputs, because ONNX Runtime deletes Dropout nodes. Broadcasting makes the passes, so whatever comes
+    Masks are inputs, because ONNX Runtime deletes Dropout nodes. The passes come from broadcasting, so everything
     before the first mask runs only once.
     """
     graph = Graph("features", dtype, ["images", 1, "crops", architecture.feature_count])
-    boost = graph.add_input("boost", np.float32, [1, None, 1, 1])
+    scale = graph.add_input("scale", np.float32, [1, None, 1, 1])
     masks = {
         layer: Mask(
-            graph.add_input(f"{layer}.kept", np.uint8, [None, None, 1, None]),
-            boost if layer in architecture.dropped_inputs else None,
+            graph.add_input(f"{layer}.keep", np.uint8, [None, None, 1, None]),
+            scale if layer in architecture.dropped_inputs else None,
         )
         for layer in masked_layers(architecture)
     }
@@ -53,7 +53,7 @@ def head(architecture: Architecture, weights: Weights, dense: Dense, dtype: DTyp
 
 
 def masked_layers(architecture: Architecture) -> list[str]:
-    """Those with dropout, and the first, whose inputs a heat map blanks."""
+    """The layers with dropout, and the first one, whose inputs are masked for heat maps."""
     return sorted({DENSE_LAYERS[0], *architecture.dropped_inputs})
 
 
@@ -74,7 +74,7 @@ def class_count(weights: Weights) -> int:
 def convolutions(
     architecture: Architecture, preprocessing: Preprocessing, weights: Weights, crops: int, images: int = 1
 ) -> bytes:
-    """uint8 images -> what `end_convolutions` says, computed in the type of the weights."""
+    """Build the graph for uint8 images, in the dtype of the weights. See `end_convolutions` for its outputs."""
     graph, dtype = Graph("images", np.uint8, [images, IMAGE_SIZE, IMAGE_SIZE, 3]), weights["conv1.bias"].dtype
     mean, std = 255 * np.array([preprocessing.mean, preprocessing.std], np.float32).reshape(2, 1, 3, 1, 1)
     x = graph("Transpose", graph.cast(graph.input, np.float32), perm=[0, 3, 1, 2])
@@ -98,7 +98,7 @@ def end_convolutions(
     to_float: Callable[[str], str],
     dtype: DTypeLike = np.float32,
 ) -> bytes:
-    """The last feature maps -> features [images, 1, crops, F], and float32 peaks [images, crops, channels]."""
+    """Add the outputs: features [images, 1, crops, F], and float32 max-pooled features [images, crops, channels]."""
     images, crops = counts
     shape = [images, 1, crops, architecture.feature_count]
     graph.add_output("features", to_float(graph("Reshape", maps, integers(*shape))), shape, dtype)
@@ -111,9 +111,9 @@ def end_convolutions(
 def dense(graph: Graph, x: str, layer: str, weights: Weights, mask: Mask | None) -> str:
     weight, bias = weights[f"{layer}.weight"], weights[f"{layer}.bias"]
     if mask:
-        x = graph("Mul", x, graph.cast(mask.kept, weight.dtype))
+        x = graph("Mul", x, graph.cast(mask.keep, weight.dtype))
     x = graph("MatMul", x, weight.T)
-    return graph("Add", graph("Mul", x, graph.cast(mask.boost, weight.dtype)) if mask and mask.boost else x, bias)
+    return graph("Add", graph("Mul", x, graph.cast(mask.scale, weight.dtype)) if mask and mask.scale else x, bias)
 
 
 def conv_layers(graph: Graph, x: str, architecture: Architecture, weights: Weights) -> str:

@@ -26,13 +26,13 @@ from alexserve.model.architecture import (
 _ZERO: Final = np.uint8(0)
 _TINY: Final = np.float32(1e-20)  # keeps a row of zeros from being divided by zero
 
-Levels = NDArray[np.int8]
+Int8Weights = NDArray[np.int8]
 
 
 def convolutions(
     architecture: Architecture, preprocessing: Preprocessing, weights: Weights, ranges: Mapping[str, float], crops: int
 ) -> bytes:
-    """One uint8 image -> what `end_convolutions` says."""
+    """Build the graph for one uint8 image. See `end_convolutions` for its outputs."""
     graph = Graph("images", np.uint8, [1, IMAGE_SIZE, IMAGE_SIZE, 3])
     maps = CentreCropMaps(graph) if crops == 1 else TenCropMaps(graph)
     layers = _Layers(graph, maps)
@@ -46,17 +46,17 @@ def convolutions(
             layers.normalise(ranges[stage.lrn_name])
         if stage.pool:
             layers.pool(architecture.pool_size)
-    return end_convolutions(graph, maps.of_each_crop(), architecture, (1, crops), layers.to_float)
+    return end_convolutions(graph, maps.per_crop(), architecture, (1, crops), layers.to_float)
 
 
 def dense(graph: Graph, x: str, layer: str, weights: Weights, mask: Mask | None) -> str:
-    """Each row is scaled by its own maximum. So no range can clip it, and no row affects another's answer."""
+    """Quantise each row by its own maximum, so that nothing is clipped and no row affects another's result."""
     weight, weight_scale = _quantise_dense(weights[f"{layer}.weight"])
     row_scale = graph("Div", graph("Max", graph("ReduceMax", x, integers(-1)), _TINY), np.float32(255))
     x = graph("QuantizeLinear", graph("Div", x, row_scale), np.float32(1), _ZERO)
-    if mask:  # after quantising, which so runs once for all passes
-        x = graph("Mul", x, mask.kept)
-        row_scale = graph("Mul", row_scale, mask.boost) if mask.boost else row_scale
+    if mask:  # masking comes second, so that quantising runs once for all passes
+        x = graph("Mul", x, mask.keep)
+        row_scale = graph("Mul", row_scale, mask.scale) if mask.scale else row_scale
     x = graph.cast(graph("MatMulInteger", x, weight.T), np.float32)
     return graph("Add", graph("Mul", graph("Mul", x, row_scale), weight_scale), weights[f"{layer}.bias"])
 
@@ -67,35 +67,35 @@ class _Layers:
         self._scale = np.float32(1)
 
     def convolve_pixels(
-        self, stage: Stage, weight: Floats, bias: Floats, preprocessing: Preprocessing, largest: float
+        self, stage: Stage, weight: Floats, bias: Floats, preprocessing: Preprocessing, max_activation: float
     ) -> None:
-        """The first convolution, on raw pixels: normalising them is folded into its weights."""
+        """The first convolution. It takes raw pixels, with the input normalisation folded into its weights."""
         mean, std = 255 * np.array([preprocessing.mean, preprocessing.std], np.float32)
         # Three channels leave vector units idle. Regrouped into 4 x 4 blocks, 11 x 11 x 3 becomes 3 x 3 x 48.
         block, blocks = stage.stride, math.ceil(stage.kernel / stage.stride)
         self._maps.regroup_pixels(block, stage.padding, np.rint(mean))
-        spare = (0, block * blocks - stage.kernel)
-        weight = np.pad(weight / std[:, None, None], [(0, 0), (0, 0), spare, spare])
+        kernel_padding = (0, block * blocks - stage.kernel)
+        weight = np.pad(weight / std[:, None, None], [(0, 0), (0, 0), kernel_padding, kernel_padding])
         weight = weight.reshape(-1, 3, blocks, block, blocks, block).transpose(0, 3, 5, 1, 2, 4)
         regrouped = stage.model_copy(update={"kernel": blocks, "stride": 1, "padding": 0})
-        self.convolve(regrouped, weight, bias, largest, subtract=np.tile(mean, block * block))
+        self.convolve(regrouped, weight, bias, max_activation, subtract=np.tile(mean, block * block))
 
     def convolve(
-        self, stage: Stage, weight: Floats, bias: Floats, largest: float, subtract: Floats | None = None
+        self, stage: Stage, weight: Floats, bias: Floats, max_activation: float, subtract: Floats | None = None
     ) -> None:
-        """Convolution and ReLU: unsigned output has nothing below zero. `subtract` comes off each input channel."""
-        # A nearly dead channel's scale must still leave its bias inside 32 bits.
-        least_scale = (np.abs(bias) / self._scale / 2**30).astype(np.float32)
-        levels, weight_scale = quantise_kernels(weight.reshape(stage.width, -1, 1, stage.kernel**2), least_scale)
+        """Convolution, with the uint8 output acting as ReLU. `subtract` is taken from each input channel first."""
+        # A channel with tiny weights still needs a scale large enough for its bias to fit in int32.
+        min_scale = (np.abs(bias) / self._scale / 2**30).astype(np.float32)
+        kernels, weight_scale = quantise_kernels(weight.reshape(stage.width, -1, 1, stage.kernel**2), min_scale)
         bias = bias / (self._scale * weight_scale)
         if subtract is not None:
-            bias -= levels.sum(axis=(2, 3)) @ subtract
+            bias -= kernels.sum(axis=(2, 3)) @ subtract
         geometry = self._maps.windows(stage.kernel, stage.stride, stage.padding)
-        scale = np.float32(largest / 255)
+        scale, zero_points = np.float32(max_activation / 255), np.zeros(stage.width, np.int8)
         self._maps.values = self._graph(
             "QLinearConv",
             *(self._maps.values, self._scale, _ZERO),
-            *(levels.reshape(stage.width, -1, *geometry["kernel_shape"]), weight_scale, np.zeros(stage.width, np.int8)),
+            *(kernels.reshape(stage.width, -1, *geometry["kernel_shape"]), weight_scale, zero_points),
             *(scale, _ZERO),
             np.rint(bias).astype(np.int32),
             group=stage.groups,
@@ -103,15 +103,15 @@ class _Layers:
         )
         self._maps.channels, self._scale = stage.width, scale
 
-    def normalise(self, largest: float) -> None:
-        """Local response normalisation, spelled out: ONNX Runtime's operator takes thrice the rest of the network."""
+    def normalise(self, max_activation: float) -> None:
+        """LRN from basic operators. ONNX Runtime's own takes three times as long as the rest of the network."""
         graph = self._graph
         x = graph("DequantizeLinear", graph("Unsqueeze", self._maps.rows(), integers(0, 1)), self._scale)
         window = {"kernel_shape": [1, LRN_SIZE], "pads": [0, LRN_SIZE // 2] * 2, "count_include_pad": 1}
         mean_square = graph("AveragePool", graph("Mul", x, x), **window)
         base = graph("Add", graph("Mul", mean_square, np.float32(LRN_ALPHA)), np.float32(LRN_BIAS))
         x = graph("Div", x, _power(graph, base, LRN_BETA))
-        self._scale = np.float32(largest / 255)
+        self._scale = np.float32(max_activation / 255)
         self._maps.replace_rows(graph("QuantizeLinear", x, self._scale, _ZERO))
 
     def pool(self, size: int) -> None:
@@ -123,29 +123,29 @@ class _Layers:
 
 
 def _power(graph: Graph, base: str, exponent: float) -> str:
-    """For an exponent between 0 and 1, as a product of square roots, which is much faster than Pow."""
+    """`base ** exponent` for 0 < exponent < 1, as a product of square roots, which is much faster than Pow."""
     root, (bit, rest) = graph("Sqrt", base), divmod(2 * exponent, 1)
     if not rest:
         return root
     return graph("Mul", root, _power(graph, root, rest)) if bit else _power(graph, root, rest)
 
 
-def _quantise_dense(weight: Floats) -> tuple[Levels, Floats]:
+def _quantise_dense(weight: Floats) -> tuple[Int8Weights, Floats]:
     scale = _scales(weight)
     scaled = weight / scale[:, None]
     return np.rint(scaled, out=scaled).astype(np.int8), scale
 
 
-def quantise_kernels(weight: Floats, least_scale: Floats) -> tuple[Levels, Floats]:
-    """For [out, in, 1, taps]. The taps with the largest remainders round up, as many as keep each kernel's sum.
+def quantise_kernels(weight: Floats, min_scale: Floats) -> tuple[Int8Weights, Floats]:
+    """Quantise [out, in, 1, taps], preserving each kernel's sum: the taps with the largest remainders round up.
 
-    Neighbouring inputs are alike, so errors that cancel within a kernel mostly cancel in its output too.
+    Neighbouring inputs are similar, so rounding errors that cancel within a kernel mostly cancel in its output too.
     """
-    scale = np.maximum(_scales(weight), least_scale)
+    scale = np.maximum(_scales(weight), min_scale)
     whole, remainder = np.divmod(weight / scale[:, None, None, None], 1)
     rank = np.argsort(np.argsort(-remainder, kind="stable"), kind="stable")
-    levels = whole + (rank < np.rint(remainder.sum(axis=-1, keepdims=True)))
-    return np.clip(levels, -127, 127).astype(np.int8), scale
+    kernels = whole + (rank < np.rint(remainder.sum(axis=-1, keepdims=True)))
+    return np.clip(kernels, -127, 127).astype(np.int8), scale
 
 
 def _scales(weight: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""A model folder -> the fastest AlexNet backend that its export approved."""
+"""Choosing the fastest AlexNet backend whose precision passed the export's check."""
 
 from pathlib import Path
 
@@ -22,7 +22,7 @@ def load_alexnet(folder: Path, manifest: Manifest, device: Device, precision: Pr
     if not (may_reduce and manifest.int8 and manifest.int8.check.passed):
         return CpuBackend(manifest, "fp32", cpu_graphs(manifest, weights(), None), threads)
     if graphs := load_graphs(manifest):
-        verify_onnx(folder, manifest)  # a damaged folder must not seem sound until the cache is cleared
+        verify_onnx(folder, manifest)  # the cache must not hide a damaged model.onnx
     else:
         store_graphs(manifest, graphs := list(cpu_graphs(manifest, weights(), manifest.int8.ranges)))
     return CpuBackend(manifest, "int8", iter(graphs), threads)
