@@ -120,7 +120,7 @@ class Decoder:
                 source.load()  # first, because loading rotates a TIFF upright and finds EXIF at the end of a PNG
                 return render(_Frame(source, _orientation_of(source), source.size))
         with _inspected(source, self._max_pixels) as reader:
-            if (memory := reader.peak_bytes()) <= _MAX_BYTES_IN_THIS_PROCESS:
+            if (memory := reader.peak_bytes()) <= _MAX_BYTES_IN_THIS_PROCESS and not reader.exceeds_pillows_limit():
                 with self._budget.holding(round(memory / BYTES_PER_PIXEL)):
                     return _load_and_render(reader, render)
             # Send a pipe's content, not its path: /dev/stdin means something else in the subprocess.

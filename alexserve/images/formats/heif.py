@@ -51,6 +51,9 @@ class HeifReader(Reader):
     def peak_bytes(self) -> float:
         return super().peak_bytes() + 2 * self.coded_bytes
 
+    def exceeds_pillows_limit(self) -> bool:
+        return self._is_avif and 2 * self.pixels > (Image.MAX_IMAGE_PIXELS or math.inf)  # AVIF gets half of it
+
     def inspect(self) -> None:
         self.check_coded_pixels("the file's tiles, layers or coded frames add up to")
         # Items may overlap, so their sum is not bounded by the file's size.

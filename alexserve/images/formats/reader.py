@@ -8,7 +8,7 @@ import math
 import os
 import time
 from abc import ABC, abstractmethod
-from io import BytesIO
+from io import BytesIO, UnsupportedOperation
 from typing import BinaryIO, Final
 
 from PIL import Image
@@ -54,7 +54,7 @@ class ImageFile:
             self.stream.seek(position)
             target.write(self.stream.read(min(_BLOCK, end - position)))
 
-    # read, seek and tell let Pillow use this as a file object.
+    # read, seek, tell and fileno let Pillow use this as a file object.
     def read(self, length: int) -> bytes:
         self.count_parts()
         if length > MAX_METADATA:
@@ -66,6 +66,9 @@ class ImageFile:
 
     def tell(self) -> int:
         return self.stream.tell()
+
+    def fileno(self) -> int:
+        raise UnsupportedOperation  # reads through a descriptor would not be counted
 
 
 class Reader(ABC):
@@ -105,6 +108,10 @@ class Reader(ABC):
 
     def peak_bytes(self) -> float:
         return self.pixels * self.bytes_per_pixel + self.coded_bytes
+
+    def exceeds_pillows_limit(self) -> bool:
+        """Whether Pillow would refuse it for its size. That limit is global, so it is lifted in another process."""
+        return False
 
     def seconds(self) -> float:
         return self.pixels * self.seconds_per_pixel + self.coded_bytes * self.seconds_per_byte

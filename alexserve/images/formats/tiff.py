@@ -117,6 +117,9 @@ class TiffReader(Reader):
             work = max(self.coded_bytes, int((ends - self._offsets).sum()))
             require_bytes("the TIFF's first page", work, self._max_page_bytes())
 
+    def exceeds_pillows_limit(self) -> bool:
+        return self.pixels > (Image.MAX_IMAGE_PIXELS or math.inf)
+
     def load(self) -> Image.Image:
         self.file.copy(0, self.coded_bytes, stream := BytesIO())
         stream.write(bytes(max(0, 8 - stream.tell())))
