@@ -22,7 +22,7 @@ benchmark: $(VENV)/.benchmark $(VENV)/.train
 
 gpu: $(VENV)/.benchmark $(VENV)/.cuda $(VENV)/.dev $(VENV)/.train
 	$(BIN)/python -m benchmarks.gpu $(MODEL) $(PHOTOS) --flowers $(DATA)
-	$(BIN)/pytest -m gpu tests/test_gpu.py
+	$(BIN)/pytest -m gpu tests/engine/backends/test_gpu.py
 	$(BIN)/python -m benchmarks.compare $(MODEL) $(PHOTOS) --peer litserve-torch --work ten-crop --work one-caller \
 		--connections 128 --workers 4
 	$(BIN)/python -m benchmarks.training $(DATA)

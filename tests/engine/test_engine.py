@@ -219,7 +219,7 @@ def edit_manifest(**changes):
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        (edit_manifest(format_version=3, labels=None), "format version 3.*upgrade"),
+        (edit_manifest(format_version=99, labels=None), "format version 99.*upgrade"),
         (edit_manifest(labels=["too", "few"]), "2 labels for 4 outputs"),
         (edit_manifest(architecture=None), "manifest.json is damaged: architecture"),
         (lambda folder: (folder / "manifest.json").write_text("{"), "manifest.json is damaged"),

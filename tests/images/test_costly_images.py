@@ -21,10 +21,10 @@ from alexserve.images import decoding
 from alexserve.images.decoding import Decoder
 from alexserve.images.pixel_budget import PixelBudget
 from tests.support import odd_images as odd
-from tests.support.images import encoded, photo, png_claiming, scene
+from tests.support.images import decode, encoded, photo, png_claiming, scene
 from tests.support.processes import ALEXSERVE, run
 
-decode, estimate = Decoder().decode, Decoder().estimated_seconds
+estimate = Decoder().estimated_seconds
 GIGABYTE = 1 << 30
 
 

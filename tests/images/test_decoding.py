@@ -12,9 +12,7 @@ from torchvision.transforms.functional import center_crop, resize
 
 from alexserve.errors import TooLarge, UnreadableImage
 from alexserve.images.decoding import Decoder
-from tests.support.images import difference, encoded, photo, png_claiming, scene
-
-decode = Decoder().decode
+from tests.support.images import decode, difference, encoded, photo, png_claiming, scene
 
 # How each format is saved, and the mean difference in levels that its compression may cost.
 SAVED_AS = {

@@ -9,12 +9,10 @@ import pytest
 from PIL import Image
 
 from alexserve.errors import UnreadableImage
-from alexserve.images.decoding import Decoder
 from tests.images.test_decoding import SAVED_AS, exif_with, profile_with_red_and_blue_swapped
 from tests.support import odd_images as odd
-from tests.support.images import difference, encoded, scene
+from tests.support.images import decode, difference, encoded, scene
 
-decode = Decoder().decode
 IMAGE = scene(size=(90, 70))
 LEVELS = np.asarray(IMAGE)
 XMP = b'<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:Description tiff:Orientation="6"/></x:xmpmeta>'

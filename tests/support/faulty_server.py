@@ -6,10 +6,10 @@ from pathlib import Path
 
 from alexserve.cli.main import main
 from alexserve.engine.backends.sessions import Session
-from alexserve.engine.tasks import Task
+from alexserve.engine.tasks import Predict
 
 faults = Path(os.environ["FAULTS"])
-run_session, make_result = Session.__call__, Task.result
+run_session, make_answer = Session.__call__, Predict.answer
 
 
 def faulty_session(session, array, *masks):
@@ -22,8 +22,8 @@ def faulty_session(session, array, *masks):
 
 def buggy_result(*arguments):
     assert not (faults / "bug").exists(), "a secret of the server's"
-    return make_result(*arguments)
+    return make_answer(*arguments)
 
 
-Session.__call__, Task.result = faulty_session, buggy_result
+Session.__call__, Predict.answer = faulty_session, buggy_result
 main()

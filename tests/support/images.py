@@ -9,6 +9,7 @@ from PIL import Image
 
 import alexserve.images.formats.detection  # noqa: F401 (lets Pillow write HEIC)
 from alexserve.export.synthetic_images import synthetic_images
+from alexserve.images.decoding import Decoder
 
 
 def scene(seed=0, size=(256, 256)):
@@ -30,6 +31,10 @@ def png_claiming(width, height):
     real = encoded(Image.new("L", (1, 1)))
     header = b"IHDR" + struct.pack(">II", width, height) + real[24:29]
     return real[:12] + header + struct.pack(">I", zlib.crc32(header)) + real[33:]
+
+
+def decode(source):
+    return Decoder().decode(source).pixels
 
 
 def difference(image, expected):

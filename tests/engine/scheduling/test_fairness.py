@@ -29,11 +29,11 @@ class Held:
     def __init__(self, decode):
         self.decode, self.released, self.waiting = decode, threading.Event(), []
 
-    def __call__(self, source):
+    def __call__(self, source, *options):
         if source is not PHOTO.source:
             self.waiting.append(source)
             assert self.released.wait(60)
-        return self.decode(source)
+        return self.decode(source, *options)
 
 
 @pytest.fixture
@@ -44,7 +44,7 @@ def engine(small_model):
 
 @pytest.fixture
 def held(engine, monkeypatch):
-    monkeypatch.setattr(engine.decoder, "locate", held := Held(engine.decoder.decode))
+    monkeypatch.setattr(engine.decoder, "decode", held := Held(engine.decoder.decode))
     yield held
     held.released.set()
 
