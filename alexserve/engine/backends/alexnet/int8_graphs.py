@@ -85,8 +85,8 @@ class _Layers:
     ) -> None:
         """Convolution, with the uint8 output acting as ReLU. `subtract` is taken from each input channel first."""
         # A channel with tiny weights still needs a scale large enough for its bias to fit in int32.
-        min_scale = (np.abs(bias) / self._scale / 2**30).astype(np.float32)
-        kernels, weight_scale = quantise_kernels(weight.reshape(stage.width, -1, 1, stage.kernel**2), min_scale)
+        least_scale = (np.abs(bias) / self._scale / 2**30).astype(np.float32)
+        kernels, weight_scale = quantise_kernels(weight.reshape(stage.width, -1, 1, stage.kernel**2), least_scale)
         bias = bias / (self._scale * weight_scale)
         if subtract is not None:
             bias -= kernels.sum(axis=(2, 3)) @ subtract
@@ -136,12 +136,12 @@ def _quantise_dense(weight: Floats) -> tuple[Int8Weights, Floats]:
     return np.rint(scaled, out=scaled).astype(np.int8), scale
 
 
-def quantise_kernels(weight: Floats, min_scale: Floats) -> tuple[Int8Weights, Floats]:
+def quantise_kernels(weight: Floats, least_scale: Floats) -> tuple[Int8Weights, Floats]:
     """Quantise [out, in, 1, taps], preserving each kernel's sum: the taps with the largest remainders round up.
 
     Neighbouring inputs are similar, so rounding errors that cancel within a kernel mostly cancel in its output too.
     """
-    scale = np.maximum(_scales(weight), min_scale)
+    scale = np.maximum(_scales(weight), least_scale)
     whole, remainder = np.divmod(weight / scale[:, None, None, None], 1)
     rank = np.argsort(np.argsort(-remainder, kind="stable"), kind="stable")
     kernels = whole + (rank < np.rint(remainder.sum(axis=-1, keepdims=True)))
