@@ -6,6 +6,7 @@ from zipfile import ZipFile
 import pytest
 
 from alexserve import AlexserveError, Classifier
+from alexserve.engine import loading as model_loading
 from alexserve.engine.backends.alexnet import graph_cache, loading
 from alexserve.engine.backends.alexnet.cpu import cpu_graphs
 from alexserve.manifest import read_manifest, read_onnx, weights_in
@@ -65,10 +66,14 @@ def test_a_damaged_entry_is_not_used_and_is_made_again(cache, small_model):
     assert graph_cache.load_graphs(manifest) == graphs
 
 
-@pytest.mark.parametrize("after", ["read_manifest", "load_graphs", "read_onnx"])
-def test_weights_replaced_during_a_start_never_reach_the_cache(after, cache, small_model, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("module", "after"), [(model_loading, "read_manifest"), (loading, "load_graphs"), (loading, "read_onnx")]
+)
+def test_weights_replaced_during_a_start_never_reach_the_cache(
+    module, after, cache, small_model, tmp_path, monkeypatch
+):
     folder = shutil.copytree(small_model, tmp_path / "copy")
-    manifest, step = read_manifest(folder), getattr(loading, after)
+    manifest, step = read_manifest(folder), getattr(module, after)
     original = read_onnx(folder, manifest)
     weights = weights_in(original)
 
@@ -77,7 +82,7 @@ def test_weights_replaced_during_a_start_never_reach_the_cache(after, cache, sma
         (folder / "model.onnx").write_bytes(original.replace(bias.tobytes(), (bias + 9).tobytes()))
         return result
 
-    monkeypatch.setattr(loading, after, then_replace)
+    monkeypatch.setattr(module, after, then_replace)
     if after == "read_onnx":
         answer(folder)
         expected = cpu_graphs(manifest, weights, manifest.int8.ranges)

@@ -50,13 +50,13 @@ def test_every_item_gets_its_own_outcome(requests, workers, max_batch_size, at_o
             raise KeyError(number)
         return number
 
-    def finish(numbers):
+    def run_batch(numbers):
         sizes.append(len(numbers))
         if any(number % 5 == 0 for number in numbers):
             raise ValueError(*numbers)
         return [-number for number in numbers]
 
-    with running(Batcher(prepare, finish, lambda _: 1 / max_batch_size, workers, at_once)) as batcher:
+    with running(Batcher(prepare, run_batch, lambda _: 1 / max_batch_size, workers, at_once)) as batcher:
         futures = [batcher.submit(numbers) for numbers in requests]
         for numbers, future in zip(requests, futures, strict=True):
             expected = [KeyError(n) if n % 7 == 0 else ValueError(n) if n % 5 == 0 else -n for n in numbers]
@@ -123,15 +123,15 @@ def test_an_endless_stream_of_newcomers_does_not_starve_a_costly_request():
         assert len(served) < 4 * 5 * 100
 
 
-@pytest.mark.parametrize("step", ["prepare", "finish"])
+@pytest.mark.parametrize("step", ["prepare", "run_batch"])
 def test_a_panic_does_not_end_the_worker(step):
     def panics_at_zero(work):
         if work in (0, [0]):
             raise BaseException("a panic")
         return work
 
-    steps = {"prepare": int, "finish": list, step: panics_at_zero}
-    with running(Batcher(**steps, batch_share=lambda _: 1, workers=1)) as batcher:
+    steps = {"prepare": int, "run_batch": list, step: panics_at_zero}
+    with running(Batcher(**steps, batch_share=lambda _: 1, threads=1)) as batcher:
         failed, fine = batcher.submit([0, 1]).result(30)
     assert (type(failed), "a panic" in str(failed), fine) == (RuntimeError, True, 1)
 
@@ -152,11 +152,13 @@ def test_cancelled_work_is_dropped(gate):
 def test_cancelled_work_does_not_reach_a_batch(gate):
     finished = []
 
-    def finish(batch):
+    def run_batch(batch):
         finished.extend(batch)
         return batch
 
-    with running(Batcher(lambda item: item if item == "held" else gate(item), finish, lambda _: 1 / 4, 1)) as batcher:
+    with running(
+        Batcher(lambda item: item if item == "held" else gate(item), run_batch, lambda _: 1 / 4, 1)
+    ) as batcher:
         abandoned = batcher.submit(["held", "being prepared", "waiting"])
         gate.reached.wait(30)
         abandoned.cancel()
