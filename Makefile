@@ -8,8 +8,9 @@ BIN := $(VENV)/bin
 serve: $(VENV)/.base $(if $(filter imagenet,$(MODEL)),$(VENV)/.train)
 	$(BIN)/alexserve serve $(MODEL)
 
+# A file's tests stay on one worker, so its servers start once and only one Ray cluster runs at a time.
 test: $(VENV)/.train $(VENV)/.dev
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 lint: $(VENV)/.train $(VENV)/.dev
 	$(BIN)/ruff check

@@ -1,12 +1,17 @@
 import os
+from functools import cache
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
 import torchvision
+from filelock import FileLock
 from hypothesis import settings
 
+from alexserve.export import exporter, precision
 from alexserve.export.exporter import export
+from alexserve.export.synthetic_images import synthetic_images
 from alexserve.images.preprocessing import Preprocessing
 from alexserve.model.architecture import PRESETS
 from alexserve.model.checkpoint import Checkpoint
@@ -27,6 +32,35 @@ def _own_environment(tmp_path_factory):
         patch.setenv("ALEXSERVE_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("ALEXSERVE_IMAGENET_URL", (tmp_path_factory.mktemp("nowhere") / "weights.pth").as_uri())
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _synthetic_images_drawn_once():
+    """Every export draws the same ones, which takes longer than all the rest of a tiny network's export."""
+    with pytest.MonkeyPatch.context() as patch:
+        for module in (exporter, precision):
+            patch.setattr(module, "synthetic_images", cache(synthetic_images))
+        yield
+
+
+def few_synthetic_images():
+    """For an export of a full-size network in a test that is not about its precision."""
+    return mock.patch.object(precision, "_SYNTHETIC_IMAGES", 4)
+
+
+@pytest.fixture(scope="session")
+def made_once(tmp_path_factory):
+    """Gives a path that all of pytest-xdist's workers share. The first to ask for it calls `make(path)`."""
+    own = tmp_path_factory.getbasetemp()
+    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+
+    def path_of(name, make):
+        with FileLock(shared / f"{name}.lock"):
+            if not (shared / name).exists():
+                make(shared / name)
+        return shared / name
+
+    return path_of
 
 
 @pytest.fixture(scope="session")
@@ -63,25 +97,23 @@ def torchvision_network():
 
 
 @pytest.fixture(scope="session")
-def torchvision_weights(torchvision_network, tmp_path_factory):
-    path = tmp_path_factory.mktemp("weights") / "alexnet.pth"
-    torch.save(torchvision_network.state_dict(), path)
-    return path
+def torchvision_weights(made_once, request):
+    return made_once(
+        "alexnet.pth", lambda path: torch.save(request.getfixturevalue("torchvision_network").state_dict(), path)
+    )
 
 
 @pytest.fixture(scope="session")
-def big_model(torchvision_weights, tmp_path_factory):
+def big_model(made_once, torchvision_weights):
     """A model folder of ImageNet's size."""
-    folder = tmp_path_factory.mktemp("models") / "big"
-    export_source(str(torchvision_weights), folder, None, None)
-    return folder
+    with few_synthetic_images():
+        return made_once("big", lambda folder: export_source(str(torchvision_weights), folder, None, None))
 
 
 @pytest.fixture(scope="session")
-def small_model(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("models") / "small"
-    export(untrained_checkpoint("compact", ("ant", "=bee()", "chat noir é", "dog\x1b[2J")), folder)
-    return folder
+def small_model(made_once):
+    labels = ("ant", "=bee()", "chat noir é", "dog\x1b[2J")
+    return made_once("small", lambda folder: export(untrained_checkpoint("compact", labels), folder))
 
 
 @pytest.fixture(scope="session")

@@ -13,6 +13,7 @@ from alexserve.engine.probabilities import uncertainty_metrics
 from alexserve.export.exporter import export
 from tests.conftest import untrained_checkpoint
 from tests.support.images import encoded, photo, scene
+from tests.support.narrow import narrow_checkpoint
 from tests.support.processes import run, serving
 from tests.support.reference import by_index, torch_crops
 
@@ -105,7 +106,7 @@ def test_the_route_can_be_removed(options, env):
 
 
 def test_a_model_without_dropout_is_refused(tmp_path):
-    export(untrained_checkpoint("compact", dropout=0), tmp_path)
+    export(narrow_checkpoint("compact", dropout=0), tmp_path)
     with Classifier(tmp_path) as classifier, pytest.raises(AlexserveError, match="trained without dropout"):
         classifier.uncertainty(photo())
 
@@ -143,9 +144,9 @@ def test_the_heat_map_follows_an_object_in_the_upright_image(server, centre):
 
 def test_each_label_has_its_own_heat_map(server):
     image = draw_flower(Image.new("RGB", (256, 256), "grey"), (70, 70), 40)
-    file = encoded(draw_flower(image, (186, 186), 40, petals="crimson", heart="darkred"))
-    sunflower, rose = (explain(server, file, label=label)["results"][0] for label in ("sunflowers", "roses"))
-    assert centre_of_heat(sunflower)[1] < 100 < 156 < centre_of_heat(rose)[1]
+    file = encoded(draw_flower(image, (186, 186), 40, petals="white", heart="gold"))
+    sunflower, daisy = (explain(server, file, label=label)["results"][0] for label in ("sunflowers", "daisy"))
+    assert centre_of_heat(sunflower).max() < 100 < 156 < centre_of_heat(daisy).min()
 
 
 def test_by_default_the_centre_crops_answer_is_explained(server):

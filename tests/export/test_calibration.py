@@ -15,6 +15,7 @@ from alexserve.export.exporter import export
 from alexserve.export.held_out import DatasetOutputs
 from tests.conftest import untrained_checkpoint
 from tests.support.images import photo, scene
+from tests.support.narrow import narrow_checkpoint
 from tests.support.reference import by_index
 
 
@@ -134,11 +135,11 @@ def test_an_uncalibrated_model_claims_nothing(server):
 
 def test_training_images_are_left_out_and_too_few_is_said(tmp_path, caplog):
     dataset = held_out(30)
-    checkpoint = replace(untrained_checkpoint("compact"), trained_on=frozenset(map(fingerprint, dataset.images[:10])))
+    checkpoint = replace(narrow_checkpoint("compact"), trained_on=frozenset(map(fingerprint, dataset.images[:10])))
     export(checkpoint, tmp_path, dataset)
     assert "Leaving out 10 of 30" in caplog.text
     assert "needs 22 labelled held-out images, and there are 20" in caplog.text
     with Classifier(tmp_path) as classifier:
         assert classifier.predict(photo()).prediction_set is None
-        with pytest.raises(AlexserveError, match="between 0 and 1"):
+        with pytest.raises(AlexserveError, match="coverage.* less than 1"):
             classifier.predict(photo(), coverage=90)

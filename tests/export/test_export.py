@@ -20,13 +20,14 @@ from alexserve.model.sources import load_source
 from alexserve.workflows import export_source
 from tests.conftest import untrained_checkpoint
 from tests.support.images import scene
+from tests.support.narrow import narrow_checkpoint
 from tests.support.processes import run
 from tests.support.reference import by_index, distance, torch_probabilities
 
 
-@pytest.mark.parametrize("preset", ["compact", "paper"])
-def test_a_preset_is_served_as_pytorch_runs_it(preset, tmp_path):
-    checkpoint = untrained_checkpoint(preset)
+@pytest.mark.parametrize(("preset", "make"), [("compact", untrained_checkpoint), ("paper", narrow_checkpoint)])
+def test_a_preset_is_served_as_pytorch_runs_it(preset, make, tmp_path):
+    checkpoint = make(preset)
     if preset == "paper":  # loud enough for local response normalisation to matter
         checkpoint.network.features[0].weight.data *= 50
         checkpoint.network.features[-3].weight.data /= 10
@@ -73,7 +74,7 @@ def test_diverged_weights_are_refused(tmp_path):
 
 
 def test_a_model_that_int8_would_spoil_is_served_in_fp32(tmp_path):
-    checkpoint = untrained_checkpoint("compact")
+    checkpoint = narrow_checkpoint("compact")
     # One loud channel, which the next layer ignores, leaves the others no levels.
     checkpoint.network.features[1].weight.data[0] *= 1000
     checkpoint.network.features[4].weight.data[:, 0] = 0
@@ -92,7 +93,7 @@ def test_dead_channels_and_rows_survive_int8(tmp_path):
 
 def test_held_out_images_are_used_where_given(tmp_path, caplog):
     held_out = Dataset(np.array([scene(seed) for seed in range(5)]), ["ant", "bee", "bee", "dog", "emu"])
-    check = export(untrained_checkpoint("compact"), tmp_path, held_out).int8.check
+    check = export(narrow_checkpoint("compact"), tmp_path, held_out).int8.check
     assert (check.checked_on, check.pictures, check.top1_loss) == ("held-out", 5, 0)
     assert "match none of" in caplog.text
     assert "emu" in caplog.text
@@ -110,13 +111,13 @@ def test_an_existing_model_is_never_replaced(small_model, torchvision_weights):
     with pytest.raises(AlexserveError, match="already exists"):
         export_source(str(torchvision_weights), small_model, None, None)
     with pytest.raises(AlexserveError, match="already exists"):
-        export(untrained_checkpoint("compact"), small_model)
+        export(narrow_checkpoint("compact"), small_model)
     assert {path: path.read_bytes() for path in small_model.iterdir()} == before
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
 def test_a_kill_while_writing_leaves_nothing_that_loads(tmp_path):
-    save_checkpoint(untrained_checkpoint("compact"), tmp_path / "run")
+    save_checkpoint(narrow_checkpoint("compact"), tmp_path / "run")
     die_at_first_sync = "import os; os.fsync = lambda _: os.kill(os.getpid(), 9); import alexserve.__main__"
     killed = run(
         "export", tmp_path / "run", "--out", tmp_path / "out", command=[sys.executable, "-Pc", die_at_first_sync]

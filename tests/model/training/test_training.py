@@ -18,6 +18,7 @@ from alexserve.model.training.distillation import teacher_maps
 from alexserve.model.training.distributed import DistributedContext
 from alexserve.model.training.trainer import Trainer
 from alexserve.workflows import export_source, train_and_export
+from tests.conftest import few_synthetic_images
 from tests.support.class_folders import HASTY, TINTS, TINY, recipe_file, tinted, write_classes
 from tests.support.images import photo, scene
 from tests.support.processes import error_line, run
@@ -87,7 +88,8 @@ def test_what_a_recipe_switches_is_served_as_it_was_trained(network, tmp_path):
 
 def test_init_keeps_the_weights_and_replaces_the_last_layer(torchvision_weights, torchvision_network, tmp_path):
     data = write_classes(tmp_path / "data", 3)
-    train_and_export(data, tmp_path / "run", TrainingOptions(init=str(torchvision_weights), epochs=3))
+    with few_synthetic_images():
+        train_and_export(data, tmp_path / "run", TrainingOptions(init=str(torchvision_weights), epochs=3))
     tuned = load_checkpoint(tmp_path / "run/checkpoint.pt")
     assert (tuned.labels, tuned.provenance["init"]) == (tuple(TINTS), "alexnet.pth")
     assert 0 < (tuned.network.features[0].weight - torchvision_network.features[0].weight).abs().max() < 1e-3
