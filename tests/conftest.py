@@ -87,12 +87,15 @@ def liven(network):
 
 
 def untrained_checkpoint(preset, labels=("ant", "bee", "cat", "dog"), **changes):
+    """The same weights each time, whichever tests ran before."""
+    torch.manual_seed(0)
     architecture = PRESETS[preset].model_copy(update=changes)
     return Checkpoint(liven(AlexNet(architecture, len(labels))), labels, Preprocessing(), {})
 
 
 @pytest.fixture(scope="session")
 def torchvision_network():
+    torch.manual_seed(0)  # every worker must draw the same biases
     return liven(torchvision.models.alexnet())
 
 

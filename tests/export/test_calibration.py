@@ -141,5 +141,5 @@ def test_training_images_are_left_out_and_too_few_is_said(tmp_path, caplog):
     assert "needs 22 labelled held-out images, and there are 20" in caplog.text
     with Classifier(tmp_path) as classifier:
         assert classifier.predict(photo()).prediction_set is None
-        with pytest.raises(AlexserveError, match="coverage.* less than 1"):
+        with pytest.raises(AlexserveError, match=r"coverage.* less than 1"):
             classifier.predict(photo(), coverage=90)

@@ -2,8 +2,6 @@
 
 import hashlib
 
-import torch
-
 from alexserve.export.onnx_writer import stored_model
 from alexserve.export.weights import folded_weights
 from alexserve.manifest import FORMAT_VERSION, MANIFEST_FILE, ONNX_FILE, Manifest
@@ -12,8 +10,6 @@ from tests.conftest import untrained_checkpoint
 
 
 def tiny_checkpoint(labels):
-    """The same weights each time."""
-    torch.manual_seed(0)
     return untrained_checkpoint("compact", tuple(labels), widths=(8,) * 5, hidden_width=32)
 
 
