@@ -3,6 +3,7 @@
 import { byId, setText } from "./dom.js";
 
 const COPIED_MILLISECONDS = 2000;
+let resetTimer;
 
 export function curlCommand(path, filename, needsKey) {
   const url = new URL(path, location.origin + location.pathname).href;
@@ -29,5 +30,6 @@ export async function copyCommand() {
     getSelection().selectAllChildren(byId("curl"));
     setText("copy", document.execCommand("copy") ? "Copied" : "Selected");
   }
-  setTimeout(() => setText("copy", "Copy"), COPIED_MILLISECONDS);
+  clearTimeout(resetTimer); // an earlier click's timer would reset the label too soon
+  resetTimer = setTimeout(() => setText("copy", "Copy"), COPIED_MILLISECONDS);
 }
