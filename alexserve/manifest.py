@@ -118,6 +118,12 @@ class Manifest(_Versioned):
     fp16: PrecisionCheck | None = None
     calibration: Calibration | None
 
+    @property
+    def version(self) -> str:
+        """A short hash of all that decides the answers. Fields that later formats add do not change it."""
+        content = self.model_dump_json(exclude={"format_version", "provenance"}, exclude_unset=True)
+        return hashlib.sha256(content.encode()).hexdigest()[:12]
+
 
 def is_model_folder(folder: Path) -> bool:
     return (folder / MANIFEST_FILE).is_file()

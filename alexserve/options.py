@@ -1,5 +1,6 @@
 """The choices and defaults that the command line, the server and the Python API share."""
 
+import os
 from typing import Annotated, Final, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
@@ -12,6 +13,8 @@ DeviceChoice = Literal["auto", "cuda", "cpu"]
 PrecisionChoice = Literal["auto", "fp32"]
 Precision = Literal["fp32", "fp16", "int8"]
 CropCount = Literal[10, 1]
+RGB = tuple[float, float, float]
+StrPath = str | os.PathLike[str]
 
 MAX_MEGAPIXELS: Final = 210.0
 
@@ -25,10 +28,9 @@ TopK = Annotated[int, Field(ge=1, description="How many labels to give. A value 
 _EMPTY_IS_NONE: Final = BeforeValidator(lambda value: None if value == "" else value)
 
 
-class LabelOptions(BaseModel):
+class CropOptions(BaseModel):
     """This class and its subclasses define the defaults and the validation of all request options."""
 
-    top_k: TopK = 5
     crops: Crops = 10
 
     @classmethod
@@ -37,6 +39,10 @@ class LabelOptions(BaseModel):
             return cls.model_validate(options, extra="forbid")
         except ValidationError as error:
             raise InvalidRequest(first_fault(error)) from None
+
+
+class LabelOptions(CropOptions):
+    top_k: TopK = 5
 
 
 class PredictOptions(LabelOptions):
@@ -52,6 +58,10 @@ class UncertaintyOptions(PredictOptions):
 class ExplainOptions(PredictOptions):
     crops: Crops = Field(default=1, description="Ignored: a heat map always uses the centre crop.")
     label: str | None = Field(default=None, description="The label to explain. By default, the likeliest.")
+
+
+class EmbedOptions(CropOptions):
+    crops: Crops = Field(default=1, description="10 averages the ten crops' features. 1 uses the centre crop.")
 
 
 DEFAULTS: Final = PredictOptions()

@@ -128,7 +128,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def announce_engine(engine: Engine) -> None:
-    log.info("Running on %s (%s). Worker threads: %d", engine.device, engine.device_reason, engine.threads)
+    log.info("Running on %s (%s). Threads per lane: %d", engine.device, engine.device_reason, engine.threads)
     for model in engine.models.values():
         log.info("Model %s: %d classes, %s, from %s", model.name, len(model.labels), model.precision, model.folder)
 

@@ -14,7 +14,7 @@ from alexserve.app.uploads.reader import UploadReader, only_one
 from alexserve.engine.backends.interface import Floats
 from alexserve.engine.engine import Engine, NamedImage
 from alexserve.engine.results import Failure, result_or_failure
-from alexserve.engine.tasks import Answer, Probabilities, Task
+from alexserve.engine.tasks import Answer, LabelTask, Probabilities, Task
 from alexserve.errors import AlexserveError
 from alexserve.images.decoding import Preview
 
@@ -75,7 +75,7 @@ class Service:
     async def _outcomes(
         self, request: Request, reservation: Reservation, task: Task[Answer], images: Sequence[NamedImage]
     ) -> list[Answer | Exception]:
-        predictions = min(task.options.top_k, len(task.model.labels))
+        predictions = min(task.options.top_k, len(task.model.labels)) if isinstance(task, LabelTask) else 0
         reservation.hold(len(images) * (_BYTES_PER_IMAGE + predictions * _BYTES_PER_PREDICTION))
         return await _unless_caller_leaves(request, asyncio.wrap_future(self.engine.submit(task, images)))
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import torch
+from loky import cpu_count
 from torch import Tensor, nn
 
 from alexserve.images.preprocessing import Preprocessing
@@ -74,6 +75,11 @@ def _head(architecture: Architecture, classes: int) -> Iterator[nn.Module]:
 
 def _activation(architecture: Architecture) -> nn.Module:
     return nn.ReLU(inplace=True) if architecture.activation == "relu" else nn.Tanh()
+
+
+def limit_threads() -> None:
+    """Unlike PyTorch, loky respects a container's CPU quota."""
+    torch.set_num_threads(min(torch.get_num_threads(), cpu_count()))
 
 
 def normalise(pixels: Tensor, preprocessing: Preprocessing) -> Tensor:

@@ -9,6 +9,7 @@ from torchvision.models import AlexNet_Weights
 
 from alexserve.errors import InvalidRequest, UnusableModel, one_line
 from alexserve.images.preprocessing import Preprocessing
+from alexserve.labels import Labels, read_labels
 from alexserve.manifest import BUILT_IN, is_model_folder, read_manifest, read_onnx, weights_in
 from alexserve.model import imagenet
 from alexserve.model.architecture import PRESETS, Architecture, Weights
@@ -20,16 +21,21 @@ from alexserve.model.checkpoint import (
     network_from,
 )
 from alexserve.model.network import AlexNet
+from alexserve.options import RGB
 
 
-def load_source(source: str, labels_file: Path | None = None) -> Checkpoint:
+def load_source(
+    source: str, labels_file: Path | None = None, mean: RGB | None = None, std: RGB | None = None
+) -> Checkpoint:
     checkpoint = load_weights(source)
     if checkpoint.labels:
         if labels_file:
             raise InvalidRequest("--labels is for a state dict: a model or a training folder has its own labels")
         return checkpoint
-    labels = _labels(len(checkpoint.network.named_layers()["fc8"].weight), labels_file)
-    return replace(checkpoint, labels=labels, wordnet_ids=() if labels_file else _imagenet_wordnet_ids())
+    if (outputs := len(checkpoint.network.named_layers()["fc8"].weight)) < 2:
+        raise UnusableModel("the weights have one output, and a softmax classifier needs two or more")
+    labels = read_labels(labels_file, outputs) if labels_file else _imagenet_labels(outputs)
+    return replace(checkpoint, labels=labels.names, wordnet_ids=labels.wordnet_ids)
 
 
 def load_weights(source: str) -> Checkpoint:
@@ -90,26 +96,10 @@ def _load_file(path: Path) -> Checkpoint:
     return Checkpoint(network, (), Preprocessing(), {"source": path.name})
 
 
-def _imagenet_wordnet_ids() -> tuple[str, ...]:
-    """ImageNet's class folders have these names. torchvision has only the labels."""
-    from timm.data.imagenet_info import ImageNetInfo
+def _imagenet_labels(outputs: int) -> Labels:
+    from timm.data.imagenet_info import ImageNetInfo  # torchvision lacks the WordNet ids, which name ImageNet's folders
 
-    return tuple(ImageNetInfo().label_names())  # type: ignore[no-untyped-call]
-
-
-def _labels(outputs: int, file: Path | None) -> tuple[str, ...]:
-    if outputs < 2:
-        raise UnusableModel("the weights have one output, and a softmax classifier needs two or more")
-    if file is None:
-        labels = AlexNet_Weights.IMAGENET1K_V1.meta["categories"]
-        if outputs != len(labels):
-            raise InvalidRequest(f"the weights have {outputs} outputs: name them with --labels FILE, one to a line")
-        return tuple(labels)
-    try:
-        text = file.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InvalidRequest(f"{file} is not UTF-8 text: save it as UTF-8") from error
-    labels = [label for line in text.splitlines() if (label := line.strip())]
-    if len(labels) != outputs:
-        raise InvalidRequest(f"{file} has {len(labels)} labels, one to a line, but the weights have {outputs} outputs")
-    return tuple(labels)
+    names = AlexNet_Weights.IMAGENET1K_V1.meta["categories"]
+    if outputs != len(names):
+        raise InvalidRequest(f"the weights have {outputs} outputs: name them with --labels FILE")
+    return Labels(tuple(names), tuple(ImageNetInfo().label_names()))  # type: ignore[no-untyped-call]

@@ -16,7 +16,7 @@ from alexserve.images.preprocessing import Preprocessing
 from alexserve.model.architecture import PRESETS
 from alexserve.model.checkpoint import Checkpoint
 from alexserve.model.network import AlexNet
-from alexserve.workflows import export_source
+from alexserve.workflows.exporting import export_model
 from tests.support.processes import serving
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
@@ -110,7 +110,7 @@ def torchvision_weights(made_once, request):
 def big_model(made_once, torchvision_weights):
     """A model folder of ImageNet's size."""
     with few_synthetic_images():
-        return made_once("big", lambda folder: export_source(str(torchvision_weights), folder, None, None))
+        return made_once("big", lambda folder: export_model(str(torchvision_weights), folder))
 
 
 @pytest.fixture(scope="session")

@@ -10,8 +10,8 @@ import pytest
 
 from alexserve import Classifier, Result
 from alexserve.manifest import weights_in
-from alexserve.model.training.config import TrainingOptions
-from alexserve.workflows import export_source, train_and_export
+from alexserve.workflows.exporting import export_model
+from alexserve.workflows.training import train
 from tests.support.class_folders import write_classes
 from tests.support.images import scene
 from tests.support.processes import ROOT
@@ -35,7 +35,7 @@ def test_an_old_model_folder_gives_the_same_answer(folder):
 
 @pytest.mark.parametrize("folder", [STORED / "format-1", STORED / "format-2"])
 def test_an_old_checkpoint_exports_the_same_network(folder, tmp_path):
-    export_source(str(folder), tmp_path, None, None)
+    export_model(str(folder), tmp_path)
     ours, theirs = weights_of(tmp_path), weights_of(folder)
     assert ours.keys() == theirs.keys()
     for name, weight in theirs.items():
@@ -48,12 +48,12 @@ def test_an_old_unfinished_run_goes_on_from_where_it_stopped(tmp_path, caplog):
     write_classes(data / "val", 2)
     (run := tmp_path / "run").mkdir()
     shutil.move(data / "progress.pt", run)
-    train_and_export(data, run, TrainingOptions(), resume=True)
+    train(data, run, resume=True)
     assert "Resuming after epoch 3" in caplog.text
     assert len((run / "metrics.csv").read_text().splitlines()) == 1 + 6
     # Not to the bit, as another CPU rounds differently.
     assert weights_of(run)["fc8.weight"] == pytest.approx(weights_of(STORED / "format-2")["fc8.weight"], abs=0.05)
 
     finished = shutil.copytree(STORED / "format-2", tmp_path / "finished")
-    train_and_export(data, finished, TrainingOptions(), resume=True)
+    train(data, finished, resume=True)
     assert "already finished" in caplog.text

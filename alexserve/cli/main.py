@@ -6,10 +6,11 @@ from io import TextIOWrapper
 import click
 
 from alexserve.cli.evaluate import evaluate_command
+from alexserve.cli.export import export
 from alexserve.cli.interrupts import INTERRUPTED
 from alexserve.cli.predict import predict
 from alexserve.cli.serve import cluster, serve
-from alexserve.cli.train import export, train
+from alexserve.cli.train import train
 from alexserve.console import configure_logging, printable
 from alexserve.errors import AlexserveError
 

@@ -20,6 +20,7 @@ class LoadedModel:
         except Exception as error:  # a manifest that does not match the weights can fail anywhere in numpy or ONNX
             raise UnusableModel(f"the model in {folder} does not run: {one_line(error)}") from error
         self.name, self.folder, self.sha256 = name, folder, manifest.onnx_sha256
+        self.version = manifest.version
         self.labels, self.wordnet_ids = self.backend.labels, manifest.wordnet_ids
         self.device, self.precision = self.backend.device, self.backend.precision
         self.calibrators: dict[CropCount, Calibrator] = {}

@@ -57,6 +57,14 @@ class ExplainedResult(Result):
     """What the heat map covers, in pixels of the upright image: left, top, right, bottom."""
 
 
+class EmbeddingResult(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    filename: str | None
+    embedding: list[float]
+    """It has unit length, so the dot product of two is their cosine similarity."""
+
+
 class Problem(BaseModel):
     code: str
     detail: str

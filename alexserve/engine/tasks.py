@@ -6,13 +6,20 @@ from difflib import get_close_matches
 from typing import Generic, NamedTuple, TypeVar
 
 from alexserve.engine.backends.interface import Floats, Passes
-from alexserve.engine.calibrator import UNFAMILIAR_ABOVE
+from alexserve.engine.calibrator import UNFAMILIAR_ABOVE, embedding
 from alexserve.engine.loading import LoadedModel
 from alexserve.engine.probabilities import heatmap, mean_of_crops, top_k_indices, uncertainty_metrics
-from alexserve.engine.results import ExplainedResult, Prediction, Result, UncertainPrediction, UncertainResult
+from alexserve.engine.results import (
+    EmbeddingResult,
+    ExplainedResult,
+    Prediction,
+    Result,
+    UncertainPrediction,
+    UncertainResult,
+)
 from alexserve.errors import InvalidRequest
 from alexserve.images.preprocessing import Box
-from alexserve.options import ExplainOptions, LabelOptions, PredictOptions, UncertaintyOptions
+from alexserve.options import CropOptions, ExplainOptions, LabelOptions, PredictOptions, UncertaintyOptions
 
 Answer = TypeVar("Answer", covariant=True)
 
@@ -31,12 +38,27 @@ class Task(ABC, Generic[Answer]):
     seed = 0
     """The seed for the dropout masks, if the task has any."""
 
-    def __init__(self, model: LoadedModel, options: LabelOptions) -> None:
+    def __init__(self, model: LoadedModel, options: CropOptions) -> None:
         self.model, self.options, self.passes = model, options, Passes(options.crops)
-        self._calibrator = model.calibrators.get(options.crops)
 
     @abstractmethod
     def answer(self, output: ImageOutput) -> Answer: ...
+
+
+class Embed(Task[EmbeddingResult]):
+    def answer(self, output: ImageOutput) -> EmbeddingResult:
+        vector = embedding(output.pooled_features)
+        if not vector.any():  # no unit fired, so no direction is better than another
+            vector += len(vector) ** -0.5
+        return EmbeddingResult(filename=output.filename, embedding=vector.tolist())
+
+
+class LabelTask(Task[Answer]):
+    options: LabelOptions
+
+    def __init__(self, model: LoadedModel, options: LabelOptions) -> None:
+        super().__init__(model, options)
+        self._calibrator = model.calibrators.get(options.crops)
 
     def top_k(self, probabilities: Floats) -> list[tuple[int, str, float]]:
         """The index, label and probability of the likeliest classes."""
@@ -47,14 +69,14 @@ class Task(ABC, Generic[Answer]):
         return mean_of_crops(logits, self._calibrator.fit.temperature if self._calibrator else 1)
 
 
-class Probabilities(Task[Floats]):
+class Probabilities(LabelTask[Floats]):
     """All class probabilities as one array, which avoids building an object per class."""
 
     def answer(self, output: ImageOutput) -> Floats:
         return self.probabilities(output.logits[0])
 
 
-class Predict(Task[Result]):
+class Predict(LabelTask[Result]):
     def __init__(self, model: LoadedModel, options: PredictOptions) -> None:
         super().__init__(model, options)
         self._coverage = options.coverage
@@ -75,7 +97,7 @@ class Predict(Task[Result]):
         return result
 
 
-class Uncertainty(Task[UncertainResult]):
+class Uncertainty(LabelTask[UncertainResult]):
     def __init__(self, model: LoadedModel, options: UncertaintyOptions) -> None:
         super().__init__(model, options)
         self._predict = Predict(model, options)
@@ -96,7 +118,7 @@ class Uncertainty(Task[UncertainResult]):
         return UncertainResult(**vars(ordinary), **uncertainty_metrics(samples)._asdict(), seed=self.seed)
 
 
-class Explain(Task[ExplainedResult]):
+class Explain(LabelTask[ExplainedResult]):
     def __init__(self, model: LoadedModel, options: ExplainOptions) -> None:
         super().__init__(model, options := options.model_copy(update={"crops": 1}))
         self._predict, self._label = Predict(model, options), options.label

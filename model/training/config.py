@@ -9,7 +9,7 @@ from alexserve.images.preprocessing import Preprocessing
 from alexserve.model.architecture import PRESETS, Architecture
 from alexserve.model.checkpoint import Checkpoint
 from alexserve.model.training.recipe import FINE_TUNING, Initialization, Recipe
-from alexserve.options import Preset
+from alexserve.options import RGB, Preset
 from alexserve.storage import Record
 
 
@@ -22,6 +22,8 @@ class TrainingOptions:
     recipe: Path | None = None
     epochs: int | None = None
     seed: int | None = None
+    mean: RGB | None = None
+    std: RGB | None = None
 
 
 class RunConfig(Record):

@@ -116,4 +116,4 @@ def test_options_are_also_variables_and_options_win(tiny_model):
     with serving("--threads=3", env=variables) as server:
         models = server.http.get("/v1/models").json()["models"]
         assert [(model["name"], model["precision"]) for model in models] == [("small", "fp32"), ("flowers", "fp32")]
-        assert "Worker threads: 3" in server.log
+        assert "Threads per lane: 3" in server.log

@@ -17,7 +17,7 @@ from alexserve.export.held_out import NO_CLASS, evenly_spaced
 from alexserve.export.precision import check_precision
 from alexserve.model.checkpoint import save_checkpoint
 from alexserve.model.sources import load_source
-from alexserve.workflows import export_source
+from alexserve.workflows.exporting import export_model
 from tests.conftest import untrained_checkpoint
 from tests.support.images import scene
 from tests.support.narrow import narrow_checkpoint
@@ -109,7 +109,7 @@ def test_close_probabilities_that_cost_accuracy_are_not_admitted():
 def test_an_existing_model_is_never_replaced(small_model, torchvision_weights):
     before = {path: path.read_bytes() for path in small_model.iterdir()}
     with pytest.raises(AlexserveError, match="already exists"):
-        export_source(str(torchvision_weights), small_model, None, None)
+        export_model(str(torchvision_weights), small_model)
     with pytest.raises(AlexserveError, match="already exists"):
         export(narrow_checkpoint("compact"), small_model)
     assert {path: path.read_bytes() for path in small_model.iterdir()} == before
@@ -125,7 +125,7 @@ def test_a_kill_while_writing_leaves_nothing_that_loads(tmp_path):
     assert killed.returncode == -signal.SIGKILL
     with pytest.raises(AlexserveError, match="not a model folder"):
         Classifier(tmp_path / "out")
-    export_source(str(tmp_path / "run"), tmp_path / "out", None, None)
+    export_model(str(tmp_path / "run"), tmp_path / "out")
     Classifier(tmp_path / "out").close()
 
 

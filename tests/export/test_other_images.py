@@ -9,8 +9,8 @@ from PIL import Image
 from alexserve import AlexserveError, Classifier
 from alexserve.export.probe import fit_probe
 from alexserve.manifest import BUILT_IN, read_manifest
-from alexserve.model.training.config import TrainingOptions
-from alexserve.workflows import export_source, train_and_export
+from alexserve.workflows.exporting import export_model
+from alexserve.workflows.training import train
 from tests.support.class_folders import HASTY, TINTS, recipe_file, tinted, write_classes
 from tests.support.images import scene
 from tests.support.processes import run
@@ -37,8 +37,8 @@ def folders(tmp_path_factory):
 @pytest.fixture(scope="module")
 def trained(folders, tmp_path_factory):
     out, (data, other) = tmp_path_factory.mktemp("run"), folders
-    choices = TrainingOptions(recipe=recipe_file(other.parent, f"{HASTY}batch_size = 10"), epochs=15)
-    train_and_export(data, out, choices, other=other)
+    choices = {"recipe": recipe_file(other.parent, f"{HASTY}batch_size = 10"), "epochs": 15}
+    train(data, out, **choices, other=other)
     return out
 
 
@@ -64,25 +64,25 @@ def test_a_model_folder_is_calibrated_again_without_its_checkpoint(trained, fold
     assert (after.onnx_sha256, after.labels) == (before.onnx_sha256, before.labels)
     np.testing.assert_allclose(after.calibration.fits[0].probe, before.calibration.fits[0].probe, rtol=1e-3)
 
-    export_source(str(bare), tmp_path / "plain", data, None)
+    export_model(str(bare), tmp_path / "plain", data=data)
     assert read_manifest(tmp_path / "plain").calibration.fits[0].probe is None
 
 
 def test_the_built_in_model_is_a_source(tmp_path):
-    export_source("flowers", tmp_path, None, None)
+    export_model("flowers", tmp_path)
     assert (tmp_path / "model.onnx").read_bytes() == (BUILT_IN / "model.onnx").read_bytes()
 
 
 def test_mistakes_with_other_are_named_before_any_work(folders, tmp_path):
     data, other = folders
     with pytest.raises(AlexserveError, match="--other needs --data"):
-        export_source("flowers", tmp_path / "out", None, None, other)
+        export_model("flowers", tmp_path / "out", other=other)
     (tmp_path / "empty").mkdir()
     for wrong, cause in [(tmp_path / "empty", "found no images"), (data / "val/sky", "both"), (data.parent, "both")]:
         with pytest.raises(AlexserveError, match=cause):
-            train_and_export(data, tmp_path / "out", TrainingOptions(), other=wrong)
+            train(data, tmp_path / "out", other=wrong)
         with pytest.raises(AlexserveError, match=cause):
-            export_source("flowers", tmp_path / "out", data, None, wrong)
+            export_model("flowers", tmp_path / "out", data=data, other=wrong)
 
 
 def test_the_probe_flags_one_new_familiar_image_in_twenty_even_where_it_overfits():

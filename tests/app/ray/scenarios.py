@@ -100,7 +100,7 @@ class TestTwoNodes:
         described = deployment()
         assert len({replica["node_id"] for replica in described["replicas"]}) == 2
         assert described["required_resources"] == {"CPU": 1, "GPU": 0.25}
-        eventually(lambda: service.log.count("Worker threads: 1") == 2)
+        eventually(lambda: service.log.count("Threads per lane: 1") == 2)
 
     def test_a_second_command_leaves_the_first_alone(self, service):
         assert "already running" in error_line(run(f"--ray-address={HEAD}", "--port=0", command=CLUSTER))

@@ -18,8 +18,7 @@ from alexserve.export.synthetic_images import synthetic_images
 from alexserve.export.weights import folded_weights
 from alexserve.manifest import read_manifest
 from alexserve.model.architecture import PRESETS
-from alexserve.model.training.config import TrainingOptions
-from alexserve.workflows import train_and_export
+from alexserve.workflows.training import train
 from tests.conftest import untrained_checkpoint
 from tests.support.class_folders import HASTY, TINTS, recipe_file, tinted, write_classes
 from tests.support.images import photo
@@ -140,8 +139,8 @@ def test_the_server_runs_fp16_on_cuda():
 @on_a_gpu
 def test_training_runs_on_cuda(tmp_path):
     torch.cuda.reset_peak_memory_stats()
-    choices = TrainingOptions(recipe=recipe_file(tmp_path, f"{HASTY}batch_size = 8"), epochs=25)
-    train_and_export(write_classes(tmp_path / "data", 8), tmp_path / "run", choices)
+    choices = {"recipe": recipe_file(tmp_path, f"{HASTY}batch_size = 8"), "epochs": 25}
+    train(write_classes(tmp_path / "data", 8), tmp_path / "run", **choices)
     assert torch.cuda.max_memory_allocated() > 1e6
     with Classifier(tmp_path / "run") as classifier:
         assert [result.label for result in classifier.predict([tinted(label, 100) for label in TINTS])] == list(TINTS)

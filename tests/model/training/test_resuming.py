@@ -8,8 +8,7 @@ import pytest
 
 from alexserve import AlexserveError, Classifier
 from alexserve.model.checkpoint import load_checkpoint
-from alexserve.model.training.config import TrainingOptions
-from alexserve.workflows import train_and_export
+from alexserve.workflows.training import train
 from tests.support.class_folders import HASTY, TINTS, recipe_file, tinted, write_classes
 from tests.support.processes import ALEXSERVE, ROOT, eventually, run
 
@@ -33,7 +32,7 @@ def killed_run(data, recipe, tmp_path_factory):
         try:
             eventually((out / "metrics.csv").exists, seconds=300)
             with pytest.raises(AlexserveError, match="another run"):
-                train_and_export(data, out, TrainingOptions(), resume=True)
+                train(data, out, resume=True)
         finally:
             process.kill()
     assert not (out / "checkpoint.pt").exists()
@@ -47,51 +46,51 @@ def unfinished(killed_run, tmp_path):
 
 def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(data, recipe, unfinished, tmp_path, caplog):
     caplog.set_level("INFO", "alexserve")
-    train_and_export(data, unfinished, TrainingOptions(), resume=True)
+    train(data, unfinished, resume=True)
     assert "Resuming after epoch" in caplog.text
     assert "Epoch 1 of" not in caplog.text
-    train_and_export(data, tmp_path / "unbroken", TrainingOptions(recipe=recipe, seed=7), resume=True)
+    train(data, tmp_path / "unbroken", recipe=recipe, seed=7, resume=True)
     assert (unfinished / "model.onnx").read_bytes() == (tmp_path / "unbroken/model.onnx").read_bytes()
     assert len((unfinished / "metrics.csv").read_text().splitlines()) == 1 + EPOCHS
 
-    train_and_export(data, unfinished, TrainingOptions(), resume=True)
+    train(data, unfinished, resume=True)
     assert "already finished" in caplog.text
     with pytest.raises(AlexserveError, match="other options"):
-        train_and_export(data, unfinished, TrainingOptions(epochs=3), resume=True)
+        train(data, unfinished, epochs=3, resume=True)
     relabelled = shutil.copytree(data, tmp_path / "relabelled")
     (relabelled / "sky").rename(relabelled / "was-sky")
     (relabelled / "turf").rename(relabelled / "sky")
     (relabelled / "was-sky").rename(relabelled / "turf")
     with pytest.raises(AlexserveError, match="not the ones"):
-        train_and_export(relabelled, unfinished, TrainingOptions(), resume=True)
+        train(relabelled, unfinished, resume=True)
 
 
 def test_a_kill_during_the_export_can_be_resumed_with_the_same_options(data, recipe, unfinished):
     for name in ("checkpoint.pt", "model.onnx"):
         (unfinished / name).write_bytes(b"written just before the kill")
-    train_and_export(data, unfinished, TrainingOptions("compact", recipe=recipe, seed=7), resume=True)
+    train(data, unfinished, arch="compact", recipe=recipe, seed=7, resume=True)
     assert load_checkpoint(unfinished / "checkpoint.pt").provenance["epochs"] == EPOCHS
 
 
 @pytest.mark.parametrize(
     ("choices", "resume", "cause"),
     [
-        (TrainingOptions(), False, "add --resume"),
-        (TrainingOptions(seed=8), True, "other options"),
-        (TrainingOptions(epochs=3), True, "other options"),
-        (TrainingOptions(arch="paper"), True, "other options"),
+        ({}, False, "add --resume"),
+        ({"seed": 8}, True, "other options"),
+        ({"epochs": 3}, True, "other options"),
+        ({"arch": "paper"}, True, "other options"),
     ],
 )
 def test_an_unfinished_run_is_never_changed_into_another(choices, resume, cause, data, unfinished):
     before = (unfinished / "progress.pt").read_bytes()
     with pytest.raises(AlexserveError, match=cause):
-        train_and_export(data, unfinished, choices, resume)
+        train(data, unfinished, resume=resume, **choices)
     assert (unfinished / "progress.pt").read_bytes() == before
 
 
 def test_other_images_are_refused(unfinished, tmp_path):
     with pytest.raises(AlexserveError, match="not the ones"):
-        train_and_export(write_classes(tmp_path / "more", 9), unfinished, TrainingOptions(), resume=True)
+        train(write_classes(tmp_path / "more", 9), unfinished, resume=True)
 
 
 def test_three_processes_resume_to_the_same_weights(data, recipe):

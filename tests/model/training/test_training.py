@@ -17,7 +17,8 @@ from alexserve.model.training.data import prepare
 from alexserve.model.training.distillation import teacher_maps
 from alexserve.model.training.distributed import DistributedContext
 from alexserve.model.training.trainer import Trainer
-from alexserve.workflows import export_source, train_and_export
+from alexserve.workflows.exporting import export_model
+from alexserve.workflows.training import train
 from tests.conftest import few_synthetic_images
 from tests.support.class_folders import HASTY, TINTS, TINY, recipe_file, tinted, write_classes
 from tests.support.images import photo, scene
@@ -44,7 +45,7 @@ def test_train_learns_and_leaves_a_model_that_can_be_exported_again(tmp_path, ca
     epochs = list(csv.DictReader((out / "metrics.csv").read_text().splitlines()))
     assert (epochs[-1]["epoch"], epochs[-1]["held_out_top1"]) == ("20", "1")
 
-    export_source(str(out), tmp_path / "again", data, None)
+    export_model(str(out), tmp_path / "again", data=data)
     assert "Leaving out 24 of 30 held-out images" in caplog.text
     assert (tmp_path / "again/model.onnx").read_bytes() == (out / "model.onnx").read_bytes()
     assert "already exists" in error_line(run("train", data, "--out", out))
@@ -53,7 +54,7 @@ def test_train_learns_and_leaves_a_model_that_can_be_exported_again(tmp_path, ca
 def test_the_seed_decides_the_weights(tmp_path):
     data = write_classes(tmp_path / "data", 3)
     for name, seed in [("first", 1), ("same", 1), ("other", 2)]:
-        train_and_export(data, tmp_path / name, TrainingOptions(recipe=recipe_file(tmp_path), epochs=2, seed=seed))
+        train(data, tmp_path / name, recipe=recipe_file(tmp_path), epochs=2, seed=seed)
     first, same, other = ((tmp_path / name / "model.onnx").read_bytes() for name in ("first", "same", "other"))
     assert first == same != other
 
@@ -62,7 +63,7 @@ def test_two_unbalanced_classes_with_an_odd_val_are_learnt(tmp_path):
     write_classes(tmp_path / "train", 30, ["sky"])
     write_classes(tmp_path / "train", 2, ["turf"])
     (write_classes(tmp_path / "val", 3, ["turf"]) / "turf").rename(tmp_path / "val/Turf")
-    train_and_export(tmp_path, tmp_path / "run", TrainingOptions(recipe=recipe_file(tmp_path, HASTY), epochs=40))
+    train(tmp_path, tmp_path / "run", recipe=recipe_file(tmp_path, HASTY), epochs=40)
     assert labels_given(tmp_path / "run", ["sky", "turf"]) == ["sky", "turf"]
 
 
@@ -75,8 +76,8 @@ def test_two_unbalanced_classes_with_an_odd_val_are_learnt(tmp_path):
     ],
 )
 def test_what_a_recipe_switches_is_served_as_it_was_trained(network, tmp_path):
-    choices = TrainingOptions("paper", recipe=recipe_file(tmp_path, TINY + network), epochs=2)
-    train_and_export(write_classes(tmp_path / "data", 3), tmp_path / "run", choices)
+    choices = {"arch": "paper", "recipe": recipe_file(tmp_path, TINY + network), "epochs": 2}
+    train(write_classes(tmp_path / "data", 3), tmp_path / "run", **choices)
     checkpoint, image = load_checkpoint(tmp_path / "run/checkpoint.pt"), tinted("sky", 0).resize((256, 256))
     crop = torch.tensor(np.array(image.crop((16, 16, 240, 240)))).permute(2, 0, 1)[None]
     expected = checkpoint.network(normalise(crop, checkpoint.preprocessing)).softmax(1)[0].tolist()
@@ -89,24 +90,24 @@ def test_what_a_recipe_switches_is_served_as_it_was_trained(network, tmp_path):
 def test_init_keeps_the_weights_and_replaces_the_last_layer(torchvision_weights, torchvision_network, tmp_path):
     data = write_classes(tmp_path / "data", 3)
     with few_synthetic_images():
-        train_and_export(data, tmp_path / "run", TrainingOptions(init=str(torchvision_weights), epochs=3))
+        train(data, tmp_path / "run", init=str(torchvision_weights), epochs=3)
     tuned = load_checkpoint(tmp_path / "run/checkpoint.pt")
     assert (tuned.labels, tuned.provenance["init"]) == (tuple(TINTS), "alexnet.pth")
     assert 0 < (tuned.network.features[0].weight - torchvision_network.features[0].weight).abs().max() < 1e-3
     with pytest.raises(AlexserveError, match="leave out --arch"):
-        train_and_export(data, tmp_path / "other", TrainingOptions("compact", str(torchvision_weights)))
+        train(data, tmp_path / "other", arch="compact", init=torchvision_weights)
 
 
 def test_a_training_folder_can_be_fine_tuned(tmp_path):
     first, second = write_classes(tmp_path / "first", 3), write_classes(tmp_path / "second", 5, ["sky", "turf"])
-    train_and_export(first, tmp_path / "a", TrainingOptions(recipe=recipe_file(tmp_path), epochs=2))
-    train_and_export(second, tmp_path / "b", TrainingOptions(init=str(tmp_path / "a"), epochs=2))
+    train(first, tmp_path / "a", recipe=recipe_file(tmp_path), epochs=2)
+    train(second, tmp_path / "b", init=str(tmp_path / "a"), epochs=2)
     before, after = (load_checkpoint(tmp_path / name / "checkpoint.pt") for name in "ab")
     assert (after.network.architecture, after.preprocessing) == (before.network.architecture, before.preprocessing)
     assert after.trained_on > before.trained_on
     wider = recipe_file(tmp_path, "[network]\nhidden_width = 64")
     with pytest.raises(AlexserveError, match="the weights settle"):
-        train_and_export(second, tmp_path / "c", TrainingOptions(init=str(tmp_path / "a"), recipe=wider))
+        train(second, tmp_path / "c", init=str(tmp_path / "a"), recipe=wider)
 
 
 def test_a_teacher_moves_the_convolutions_towards_its_maps(tmp_path):
@@ -134,7 +135,7 @@ def test_a_teacher_with_a_fixed_input_size_works(family, tmp_path):
 def test_a_run_that_diverges_says_so(tmp_path):
     wild = recipe_file(tmp_path, f"{TINY}[optimisation]\nrate = 1e6")
     with pytest.raises(AlexserveError, match="diverged"):
-        train_and_export(write_classes(tmp_path / "data", 3), tmp_path / "run", TrainingOptions("paper", recipe=wild))
+        train(write_classes(tmp_path / "data", 3), tmp_path / "run", arch="paper", recipe=wild)
 
 
 def test_without_val_a_share_of_each_class_is_held_out(tmp_path):
@@ -169,7 +170,7 @@ def test_unusable_data_is_explained(layout, cause, tmp_path):
     for part, labels in layout.items():
         write_classes(tmp_path / part, 2, labels)
     with pytest.raises(AlexserveError, match=cause):
-        train_and_export(tmp_path, tmp_path / "out", TrainingOptions(epochs=1))
+        train(tmp_path, tmp_path / "out", epochs=1)
 
 
 def test_images_are_found_among_stray_files(tmp_path):
