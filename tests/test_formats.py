@@ -1,22 +1,25 @@
 """What earlier releases stored still opens.
 
-They wrote everything in `tests/stored`, and `answer.json` is their answer for `scene()`. `unfinished-1` is the run that
-made `format-2`, stopped after three of its six epochs.
+They wrote everything in `tests/stored`, and `answer.json` is the last release's answer for `PATTERN`. `unfinished-1` is
+the run that made `format-2`, stopped after three of its six epochs.
 """
 
 import shutil
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from alexserve import Classifier, Result
 from alexserve.manifest import weights_in
 from alexserve.workflows.exporting import export_model
 from alexserve.workflows.training import train
 from tests.support.class_folders import write_classes
-from tests.support.images import scene
 from tests.support.processes import ROOT
 
 STORED = ROOT / "tests/stored"
+# Integer arithmetic, because what Pillow draws changes between its releases.
+PATTERN = Image.fromarray(np.fromfunction(lambda y, x, c: (x * y // 97 + c * x + y) % 256, (256, 256, 3)).astype("u1"))
 
 
 def weights_of(folder):
@@ -27,7 +30,7 @@ def weights_of(folder):
 def test_an_old_model_folder_gives_the_same_answer(folder):
     then = Result.model_validate_json((folder / "answer.json").read_bytes())
     with Classifier(folder, precision="fp32") as classifier:
-        now = classifier.predict(scene())
+        now = classifier.predict(PATTERN)
     assert (now.prediction_set, now.novelty) == (then.prediction_set, then.novelty)
     probabilities = [{each.label: each.probability for each in result.predictions} for result in (now, then)]
     assert probabilities[0] == pytest.approx(probabilities[1], abs=1e-5)
