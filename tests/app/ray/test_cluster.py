@@ -18,6 +18,8 @@ ISOLATED = [
     *("unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"),
     *("sh", "-c", 'ip link set lo up && "$@"; exit $?', "sh"),
 ]
+# By default, Ray kills a proxy that takes 15 seconds to start, as one may beside other busy tests.
+PATIENT = {"RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "60", "RAY_SERVE_PROXY_HEALTH_CHECK_TIMEOUT_S": "60"}
 
 
 @pytest.mark.parametrize(
@@ -48,7 +50,7 @@ def test_on_ray(scenarios):
         pytest.skip(f"Ray needs a network namespace of its own: {trial.stderr.strip()}")
     with TemporaryDirectory() as scratch:  # short, as Ray puts sockets in it
         environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
-        environment |= {"HOME": scratch, "RAY_TMPDIR": scratch, "RAY_USAGE_STATS_ENABLED": "0"}
+        environment |= {"HOME": scratch, "RAY_TMPDIR": scratch, "RAY_USAGE_STATS_ENABLED": "0", **PATIENT}
         chosen = f"{Path(__file__).with_name('scenarios.py')}::{scenarios}"
         options = ["--noconftest", "-x", "-p", "no:cacheprovider", f"--basetemp={scratch}/tests"]
         done = run(sys.executable, "-m", "pytest", *options, chosen, command=ISOLATED, env=environment, cwd=ROOT)
