@@ -34,6 +34,11 @@ class Result(BaseModel):
         """The likeliest label."""
         return self.predictions[0].label
 
+    @property
+    def probability(self) -> float:
+        """The probability of the likeliest label."""
+        return self.predictions[0].probability
+
 
 class UncertainPrediction(Prediction):
     std: float
