@@ -12,6 +12,8 @@ from alexserve.app.limits.api_key import require_key
 from alexserve.app.metrics import Metrics
 from alexserve.app.openapi import IMAGES_BODY, PREVIEW_REPLY
 from alexserve.app.schemas import (
+    EmbedQuery,
+    EmbedReply,
     ExplainQuery,
     ExplainReply,
     ModelDescription,
@@ -25,7 +27,7 @@ from alexserve.app.schemas import (
 )
 from alexserve.app.service import Service
 from alexserve.engine.results import Problem
-from alexserve.engine.tasks import Explain, Predict, Task, Uncertainty
+from alexserve.engine.tasks import Embed, Explain, Predict, Task, Uncertainty
 from alexserve.errors import TooLarge
 
 
@@ -64,6 +66,13 @@ def model_routes(service: Service) -> APIRouter:
         task = Explain(engine.model(options.model), options)
         return service.json_reply(ExplainReply(**_reply_fields(task), results=await service.answer(request, task)))
 
+    @router.post("/embed", response_model=EmbedReply, openapi_extra=IMAGES_BODY)
+    async def embed(request: Request, options: Annotated[EmbedQuery, Query()]) -> Response:
+        """A vector of unit length for each image, for similarity search. Compare only vectors of the same `version`."""
+        require_known_options(request, EmbedQuery.model_fields)
+        task = Embed(engine.model(options.model), options)
+        return service.json_reply(EmbedReply(**_reply_fields(task), results=await service.answer(request, task)))
+
     @router.post("/preview", response_class=Response, responses={200: PREVIEW_REPLY}, openapi_extra=IMAGES_BODY)
     async def preview(request: Request) -> Response:
         """One image as the server sees it: upright, in sRGB, and small enough to show."""
@@ -79,12 +88,15 @@ def model_routes(service: Service) -> APIRouter:
         described = [
             ModelDescription(
                 name=model.name,
+                version=model.version,
                 architecture=model.backend.architecture_name,
                 labels=model.labels,
                 device=model.device,
                 precision=model.precision,
                 calibrated=bool(model.calibrators),
                 uncertainty=settings.uncertainty and model.backend.has_dropout,
+                explain=model.backend.heatmap_span is not None,
+                preprocessing=model.backend.preprocessing,
             )
             for model in engine.models.values()
         ]
@@ -118,4 +130,5 @@ def operator_routes(service: Service, metrics: Metrics) -> APIRouter:
 
 def _reply_fields(task: Task[object]) -> dict[str, Any]:
     model = task.model
-    return {"model": model.name, "device": model.device, "precision": model.precision, "crops": task.passes.crops}
+    identity = {"model": model.name, "version": model.version}
+    return {**identity, "device": model.device, "precision": model.precision, "crops": task.passes.crops}

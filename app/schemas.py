@@ -2,16 +2,27 @@
 
 from collections.abc import Collection, Mapping
 from difflib import get_close_matches
-from typing import Final
+from typing import Annotated, Final
 
 from fastapi import Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import to_json
 
 from alexserve.app.uploads.json_bodies import Base64Text
-from alexserve.engine.results import ExplainedResult, Failure, Result, UncertainResult
+from alexserve.engine.results import EmbeddingResult, ExplainedResult, Failure, Result, UncertainResult
 from alexserve.errors import InvalidRequest
-from alexserve.options import CropCount, Device, ExplainOptions, Precision, PredictOptions, UncertaintyOptions
+from alexserve.images.preprocessing import Preprocessing
+from alexserve.options import (
+    CropCount,
+    Device,
+    EmbedOptions,
+    ExplainOptions,
+    Precision,
+    PredictOptions,
+    UncertaintyOptions,
+)
+
+Version = Annotated[str, Field(description="It changes whenever the model's weights or calibration do.")]
 
 
 class ModelQuery(BaseModel):
@@ -25,6 +36,9 @@ class UncertaintyQuery(UncertaintyOptions, ModelQuery): ...
 
 
 class ExplainQuery(ExplainOptions, ModelQuery): ...
+
+
+class EmbedQuery(EmbedOptions, ModelQuery): ...
 
 
 OPTION_NAMES: Final = {name for query in ModelQuery.__subclasses__() for name in query.model_fields}
@@ -53,6 +67,7 @@ class Base64Images(BaseModel):
 
 class Reply(BaseModel):
     model: str
+    version: Version
     device: Device
     precision: Precision
     crops: CropCount
@@ -72,14 +87,21 @@ class ExplainReply(Reply):
     results: list[ExplainedResult | Failure]
 
 
+class EmbedReply(Reply):
+    results: list[EmbeddingResult | Failure]
+
+
 class ModelDescription(BaseModel):
     name: str
+    version: Version
     architecture: str
     labels: tuple[str, ...]
     device: Device
     precision: Precision
     calibrated: bool = Field(description="False if the probabilities are the network's raw softmax.")
     uncertainty: bool = Field(description="Whether `/v1/uncertainty` is available for this model.")
+    explain: bool = Field(description="Whether `/v1/explain` is available for this model.")
+    preprocessing: Preprocessing
 
 
 class ModelList(BaseModel):

@@ -14,7 +14,7 @@ from alexserve.app.uploads.reader import UploadReader, only_one
 from alexserve.engine.backends.interface import Floats
 from alexserve.engine.engine import Engine, NamedImage
 from alexserve.engine.results import Failure, result_or_failure
-from alexserve.engine.tasks import Answer, LabelTask, Probabilities, Task
+from alexserve.engine.tasks import Answer, Embed, LabelTask, Probabilities, Task
 from alexserve.errors import AlexserveError
 from alexserve.images.decoding import Preview
 
@@ -23,7 +23,7 @@ T = TypeVar("T")
 # Memory charged to a request on top of its upload. Without these, tiny images could queue without limit.
 _BYTES_PER_IMAGE: Final = 64_000
 _BYTES_PER_PREDICTION: Final = 600
-_BYTES_PER_PROBABILITY: Final = 60
+_BYTES_PER_NUMBER: Final = 60
 _BYTES_PER_PREVIEW: Final = 2_000_000
 
 
@@ -54,7 +54,7 @@ class Service:
         self, request: Request, reservation: Reservation, task: Probabilities, images: Sequence[NamedImage]
     ) -> list[Floats]:
         """Returns a row for each image. Any bad image raises, since these protocols have no per-image errors."""
-        reservation.hold(len(images) * len(task.model.labels) * _BYTES_PER_PROBABILITY)
+        reservation.hold(len(images) * len(task.model.labels) * _BYTES_PER_NUMBER)
         rows = []
         for position, outcome in enumerate(await self._outcomes(request, reservation, task, images)):
             if isinstance(outcome, AlexserveError) and len(images) > 1:
@@ -75,9 +75,14 @@ class Service:
     async def _outcomes(
         self, request: Request, reservation: Reservation, task: Task[Answer], images: Sequence[NamedImage]
     ) -> list[Answer | Exception]:
-        predictions = min(task.options.top_k, len(task.model.labels)) if isinstance(task, LabelTask) else 0
-        reservation.hold(len(images) * (_BYTES_PER_IMAGE + predictions * _BYTES_PER_PREDICTION))
+        reservation.hold(len(images) * (_BYTES_PER_IMAGE + _answer_bytes(task)))
         return await _unless_caller_leaves(request, asyncio.wrap_future(self.engine.submit(task, images)))
+
+
+def _answer_bytes(task: Task[object]) -> int:
+    if isinstance(task, LabelTask):
+        return min(task.options.top_k, len(task.model.labels)) * _BYTES_PER_PREDICTION
+    return task.model.embedding_size * _BYTES_PER_NUMBER if isinstance(task, Embed) else 0
 
 
 async def _unless_caller_leaves(request: Request, work: asyncio.Future[T]) -> T:

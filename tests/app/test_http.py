@@ -30,6 +30,7 @@ def test_the_reply(server, expected):
     described = server.http.get("/v1/models").json()["models"][0]
     assert server.predict(PHOTO).json() == {
         "model": "flowers",
+        "version": described["version"],
         "device": described["device"],
         "precision": "int8" if described["device"] == "cpu" else "fp32",
         "crops": 10,
@@ -45,6 +46,14 @@ def test_options_choose_the_model_the_crops_and_the_count(server, small_model):
         centre = classifier.predict(PHOTO, crops=1, top_k=2)
     assert server.predict(PHOTO, model="small", crops=1, top_k=2).json()["results"] == [centre.model_dump(mode="json")]
     assert len(server.predict(PHOTO, model="small", top_k=10**30).json()["results"][0]["predictions"]) == 4
+
+
+def test_embeddings(server):
+    reply = server.http.post("/v1/embed", files=[("f", ("a", PHOTO)), ("f", ("b", b"?"))]).json()
+    good, bad = reply["results"]
+    assert sum(value**2 for value in good["embedding"]) == pytest.approx(1, abs=1e-5)
+    assert (reply["crops"], bad["error"]["code"]) == (1, "unreadable_image")
+    assert server.http.post("/v1/embed?top_k=1", content=PHOTO).status_code == 400
 
 
 def test_what_it_says_of_itself(server):
