@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from alexserve.engine.backends.alexnet.loading import load_alexnet
-from alexserve.engine.calibrator import Calibrator
+from alexserve.engine.backends.interface import Passes
+from alexserve.engine.calibrator import Calibrator, embedding
 from alexserve.errors import UnusableModel, one_line
 from alexserve.manifest import read_manifest
 from alexserve.options import CropCount, Device, PrecisionChoice
@@ -15,12 +16,13 @@ class LoadedModel:
         try:
             self.backend = load_alexnet(folder, manifest, device, precision, threads)
             self.backend.self_test()
+            [output] = self.backend.run([self.backend.grey_image()], Passes(1))
         except UnusableModel:
             raise
         except Exception as error:  # a manifest that does not match the weights can fail anywhere in numpy or ONNX
             raise UnusableModel(f"the model in {folder} does not run: {one_line(error)}") from error
         self.name, self.folder, self.sha256 = name, folder, manifest.onnx_sha256
-        self.version = manifest.version
+        self.version, self.embedding_size = manifest.version, len(embedding(output.pooled_features))
         self.labels, self.wordnet_ids = self.backend.labels, manifest.wordnet_ids
         self.device, self.precision = self.backend.device, self.backend.precision
         self.calibrators: dict[CropCount, Calibrator] = {}
