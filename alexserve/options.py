@@ -28,6 +28,18 @@ TopK = Annotated[int, Field(ge=1, description="How many labels to give. A value 
 _EMPTY_IS_NONE: Final = BeforeValidator(lambda value: None if value == "" else value)
 
 
+def normalisation(mean: RGB | None, std: RGB | None) -> dict[str, RGB]:
+    """Check `--mean` and `--std`, and return those that were given, by name."""
+    given = {name: tuple(map(float, values)) for name, values in [("mean", mean), ("std", std)] if values is not None}
+    for name, values in given.items():
+        if len(values) != 3 or not all(0 <= value <= 1 for value in values) or (name == "std" and 0 in values):
+            raise InvalidRequest(
+                f"--{name} takes three numbers from 0 to 1, and no deviation can be 0. "
+                "If yours are for pixels from 0 to 255, divide them by 255"
+            )
+    return {name: (red, green, blue) for name, (red, green, blue) in given.items()}
+
+
 class CropOptions(BaseModel):
     """This class and its subclasses define the defaults and the validation of all request options."""
 

@@ -16,6 +16,7 @@ from alexserve.model.network import AlexNet
 from alexserve.storage import require_known_format, write_new_files
 
 CHECKPOINT_FILE: Final = "checkpoint.pt"
+PROGRESS_FILE: Final = "progress.pt"
 FORMAT_VERSION: Final = 2
 """Version 1 lacks the fields of `Architecture` that have defaults."""
 
@@ -35,22 +36,25 @@ class Checkpoint:
         return self.network.architecture
 
 
-def save_checkpoint(checkpoint: Checkpoint, folder: Path) -> None:
-    content = {
+def checkpoint_content(checkpoint: Checkpoint) -> dict[str, Any]:
+    """What is stored: plain values and tensors."""
+    return {
         "format_version": FORMAT_VERSION,
         "architecture": checkpoint.architecture.model_dump(),
         "labels": checkpoint.labels,
         "preprocessing": checkpoint.preprocessing.model_dump(),
         "provenance": checkpoint.provenance,
         "trained_on": torch.tensor(sorted(checkpoint.trained_on), dtype=torch.int64),
-        "state_dict": checkpoint.network.state_dict(),
+        "state_dict": checkpoint.network.plain_state_dict(),
     }
-    torch.save(content, file := BytesIO())
+
+
+def save_checkpoint(checkpoint: Checkpoint, folder: Path) -> None:
+    torch.save(checkpoint_content(checkpoint), file := BytesIO())
     write_new_files(folder, {CHECKPOINT_FILE: file.getvalue()})
 
 
-def load_checkpoint(path: Path) -> Checkpoint:
-    content = load_without_running_code(path)
+def checkpoint_from(content: dict[str, Any], path: Path) -> Checkpoint:
     try:
         require_known_format(content["format_version"], FORMAT_VERSION, path)
         labels = tuple(content["labels"])
@@ -61,22 +65,8 @@ def load_checkpoint(path: Path) -> Checkpoint:
         raise UnusableModel(f"{path} is not a checkpoint that `alexserve train` wrote") from error
 
 
-def load_without_running_code(path: Path) -> dict[str, Any]:
-    with path.open("rb") as file:
-        try:
-            content = torch.load(file, map_location="cpu", weights_only=True)
-        except Exception as error:  # the unpickler raises many exception types for a damaged file
-            raise UnusableModel(
-                f"{path} is damaged, or holds more than plain tensors, and pickled code is never run: "
-                "save weights with torch.save(model.state_dict(), FILE)"
-            ) from error
-    if not isinstance(content, dict):
-        raise UnusableModel(f"{path} holds a {type(content).__name__}, not a state dict")
-    return content
-
-
 def network_from(state: dict[str, Tensor], architecture: Architecture, classes: int) -> AlexNet:
     with torch.device("meta"):  # avoids initialising 60 million weights only to replace them
         network = AlexNet(architecture, classes)
     network.load_state_dict(state, assign=True)
-    return network.float().eval()
+    return network.to(torch.float32, memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload,no-any-return]

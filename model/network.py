@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import torch
 from loky import cpu_count
 from torch import Tensor, nn
+from torch.nn.utils.parametrize import is_parametrized
 
 from alexserve.images.preprocessing import Preprocessing
 from alexserve.model.architecture import (
@@ -39,6 +40,13 @@ class AlexNet(nn.Module):
         names = [*(stage.name for stage in self.architecture.stages), *DENSE_LAYERS]
         layers = [layer for layer in self.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
         return dict(zip(names, layers, strict=True))
+
+    def plain_state_dict(self) -> dict[str, Tensor]:
+        """The state dict, with ordinary weights in place of any that are tied for training."""
+        state = {name: tensor for name, tensor in self.state_dict().items() if ".parametrizations." not in name}
+        return state | {
+            f"{name}.weight": layer.weight.detach() for name, layer in self.named_modules() if is_parametrized(layer)
+        }
 
 
 class LocalResponseNorm(nn.Module):

@@ -1,10 +1,11 @@
 """Loading weights to export or fine-tune: a model, a training folder, or a state dict in torchvision's layout."""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
-from torch import Tensor
 from torchvision.models import AlexNet_Weights
 
 from alexserve.errors import InvalidRequest, UnusableModel, one_line
@@ -12,22 +13,25 @@ from alexserve.images.preprocessing import Preprocessing
 from alexserve.labels import Labels, read_labels
 from alexserve.manifest import BUILT_IN, is_model_folder, read_manifest, read_onnx, weights_in
 from alexserve.model import imagenet
-from alexserve.model.architecture import PRESETS, Architecture, Weights
+from alexserve.model.architecture import Architecture, Weights
 from alexserve.model.checkpoint import (
     CHECKPOINT_FILE,
+    PROGRESS_FILE,
     Checkpoint,
-    load_checkpoint,
-    load_without_running_code,
-    network_from,
+    checkpoint_from,
 )
 from alexserve.model.network import AlexNet
-from alexserve.options import RGB
+from alexserve.model.state_dicts import network_in
+from alexserve.model.tensor_files import load_without_running_code
+from alexserve.options import RGB, normalisation
+
+log = logging.getLogger(__name__)
 
 
 def load_source(
     source: str, labels_file: Path | None = None, mean: RGB | None = None, std: RGB | None = None
 ) -> Checkpoint:
-    checkpoint = load_weights(source)
+    checkpoint = load_weights(source, mean, std)
     if checkpoint.labels:
         if labels_file:
             raise InvalidRequest("--labels is for a state dict: a model or a training folder has its own labels")
@@ -38,13 +42,24 @@ def load_source(
     return replace(checkpoint, labels=labels.names, wordnet_ids=labels.wordnet_ids)
 
 
-def load_weights(source: str) -> Checkpoint:
+def load_weights(source: str, mean: RGB | None = None, std: RGB | None = None) -> Checkpoint:
     """Load any source. For a bare state dict, the checkpoint's labels are empty."""
+    changes = normalisation(mean, std)
+    checkpoint = _load(source)
+    preprocessing = checkpoint.preprocessing.model_copy(update=changes)
+    if checkpoint.labels and preprocessing != checkpoint.preprocessing:
+        raise InvalidRequest("--mean and --std are for a state dict: a model or a training folder has its own")
+    return replace(checkpoint, preprocessing=preprocessing)
+
+
+def _load(source: str) -> Checkpoint:
     path = Path(source)
     if (path / CHECKPOINT_FILE).is_file():
-        return load_checkpoint(path / CHECKPOINT_FILE)
+        return _load_file(path / CHECKPOINT_FILE)
     if is_model_folder(path):
         return _load_model_folder(path)
+    if (path / PROGRESS_FILE).is_file():
+        return _load_file(path / PROGRESS_FILE)
     if path.is_file():
         return _load_file(path)
     if source == BUILT_IN.name:
@@ -77,23 +92,20 @@ def _network_with(weights: Weights, architecture: Architecture, classes: int) ->
 
 
 def _load_file(path: Path) -> Checkpoint:
-    state = load_without_running_code(path)
-    if "format_version" in state:
-        return load_checkpoint(path)
-    # Training scripts often nest the weights, and DataParallel and torch.compile add to their names.
-    state = next(
-        (state[key] for key in ("state_dict", "model_state_dict", "model") if isinstance(state.get(key), dict)), state
-    )
-    state = {str(key).replace("module.", "").replace("_orig_mod.", ""): value for key, value in state.items()}
-    last_bias = state.get("classifier.6.bias")
-    if not isinstance(last_bias, Tensor):
-        raise UnusableModel(f"{path} is not in torchvision's AlexNet layout: it has no classifier.6.bias")
-    try:
-        network = network_from(state, PRESETS["torchvision"], last_bias.numel())
-    except RuntimeError as error:
-        first_mismatch = str(error).splitlines()[1].strip()
-        raise UnusableModel(f"{path} is not in torchvision's AlexNet layout: {first_mismatch}") from error
-    return Checkpoint(network, (), Preprocessing(), {"source": path.name})
+    content = load_without_running_code(path)
+    if not {"format_version", "trained_on"} <= content.keys():
+        return Checkpoint(network_in(content, path), (), Preprocessing(), {"source": path.name})
+    return _unfinished_run(content, path) if "trainer" in content else checkpoint_from(content, path)
+
+
+def _unfinished_run(content: dict[str, Any], path: Path) -> Checkpoint:
+    if "checkpoint" not in content:
+        raise UnusableModel(f"an earlier alexserve saved {path} without its labels: run `train --resume` for a moment")
+    checkpoint = checkpoint_from(content["checkpoint"], path)
+    if not (epochs := checkpoint.provenance["epochs"]):
+        raise UnusableModel(f"the run in {path.parent} was interrupted in its first epoch: run `train --resume`")
+    log.info("The run in %s is unfinished. Using its weights after epoch %s.", path.parent, epochs)
+    return checkpoint
 
 
 def _imagenet_labels(outputs: int) -> Labels:

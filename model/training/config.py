@@ -9,7 +9,7 @@ from alexserve.images.preprocessing import Preprocessing
 from alexserve.model.architecture import PRESETS, Architecture
 from alexserve.model.checkpoint import Checkpoint
 from alexserve.model.training.recipe import FINE_TUNING, Initialization, Recipe
-from alexserve.options import RGB, Preset
+from alexserve.options import RGB, Preset, normalisation
 from alexserve.storage import Record
 
 
@@ -39,6 +39,8 @@ class RunConfig(Record):
     def of(cls, options: TrainingOptions, origin: Checkpoint | None = None) -> Self:
         """`origin` is the checkpoint loaded from `options.init`."""
         if origin is None:
+            if options.mean or options.std:
+                raise InvalidRequest("--mean and --std are for --init: a new network measures them on its images")
             preset = options.arch or "compact"
             return cls(architecture=PRESETS[preset], recipe=Recipe.built_in(preset))._updated(options)
         architecture = origin.architecture
@@ -59,8 +61,10 @@ class RunConfig(Record):
 
     def _updated(self, options: TrainingOptions) -> Self:
         recipe = self.recipe.overlaid(options.recipe, options.epochs)
+        scaling = normalisation(options.mean, options.std)
         return self.model_copy(
             update={
+                "preprocessing": self.preprocessing and self.preprocessing.model_copy(update=scaling),
                 "architecture": recipe.network.applied_to(self.architecture),
                 "recipe": recipe,
                 "seed": self.seed if options.seed is None else options.seed,

@@ -50,12 +50,6 @@ def tie_positions(network: AlexNet) -> None:
     parametrize.register_parametrization(network.named_layers()["fc6"], "weight", _TiedPositions())
 
 
-def untie(network: AlexNet) -> None:
-    """Replace tied fc6 weights with ordinary ones that give the same outputs."""
-    if parametrize.is_parametrized(fc6 := network.named_layers()["fc6"]):
-        parametrize.remove_parametrizations(fc6, "weight")
-
-
 def _init_paper(network: AlexNet) -> None:
     """Normal weights with std 0.01, rescaled by fan-in for layers whose width differs from the paper's."""
     for layer, bias, fan_in in zip(network.named_layers().values(), _PAPER_BIASES, _PAPER_FAN_INS, strict=True):

@@ -6,10 +6,10 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Final
 
-import torch
 from filelock import FileLock, Timeout
 from pydantic import JsonValue
 from tqdm import tqdm
@@ -18,20 +18,20 @@ from alexserve.datasets.decoded import Dataset, find_others
 from alexserve.datasets.folders import split_for_training
 from alexserve.errors import InvalidRequest, UnusableData
 from alexserve.manifest import MANIFEST_FILE, ONNX_FILE, is_model_folder, read_manifest
-from alexserve.model.checkpoint import CHECKPOINT_FILE, Checkpoint, save_checkpoint
+from alexserve.model.checkpoint import CHECKPOINT_FILE, PROGRESS_FILE, Checkpoint, network_from, save_checkpoint
 from alexserve.model.sources import load_weights
 from alexserve.model.training.config import RunConfig, TrainingOptions
 from alexserve.model.training.data import TrainingData, prepare
 from alexserve.model.training.distributed import DistributedContext
 from alexserve.model.training.history import CURVES_FILE, METRICS_FILE, history_files
-from alexserve.model.training.initialization import untie
-from alexserve.model.training.state import PROGRESS_FILE, TrainingState, load_state, save_state
+from alexserve.model.training.state import TrainingState, load_state, save_state
 from alexserve.model.training.trainer import Trainer
 from alexserve.storage import STAGING_PREFIX, replace_files, require_room
 
 log = logging.getLogger(__name__)
 
 _LOCK_FILE: Final = ".lock"
+_STEPS_TO_TIME: Final = 4
 _MAX_SAVING_TIME_FRACTION: Final = 0.05
 
 
@@ -77,7 +77,9 @@ class Run:
         recorded = manifest.provenance
         if "recipe" not in recorded:
             raise InvalidRequest(f"{self._folder} holds a model, but no run to resume: choose another --out")
-        config = RunConfig.model_validate({**recorded, "architecture": manifest.architecture})
+        config = RunConfig.model_validate(
+            {**recorded, "architecture": manifest.architecture, "preprocessing": manifest.preprocessing}
+        )
         config.require_agreement(options)
         data = self._load_data(images, other, config.seed)
         # Manifests before format 3 have no digest.
@@ -95,7 +97,9 @@ class Run:
             config = state.config
             config.require_agreement(options)
         else:
-            origin = context.from_main(lambda: load_weights(options.init) if options.init else None)
+            origin = context.from_main(
+                lambda: load_weights(options.init, options.mean, options.std) if options.init else None
+            )
             config = RunConfig.of(options, origin)
         data = self._load_data(images, other, config.seed)
         if state and state.data_digest != data.digest:
@@ -111,11 +115,17 @@ class Run:
         where = context.device.type + (f" in {context.world_size} processes" if context.world_size > 1 else "")
         preset = config.architecture.preset
         log.info("Training %s on %s: %d images, %d classes", preset, where, data.size, len(data.labels))
-        self._run_epochs(trainer, lambda: TrainingState(config, data.digest, trained_on, trainer.state_dict()))
-        untie(network := trainer.network)
-        network = network.to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
-        provenance = _provenance(config, trainer, data)
-        checkpoint = Checkpoint(network, data.labels, trainer.preprocessing, provenance, trained_on)
+
+        def so_far() -> Checkpoint:
+            provenance = _provenance(config, trainer, data)
+            return Checkpoint(trainer.network, data.labels, trainer.preprocessing, provenance, trained_on)
+
+        def save_progress() -> None:
+            save_state(TrainingState(config, data.digest, trained_on, trainer.state_dict()), so_far(), self._folder)
+
+        self._run_epochs(trainer, save_progress)
+        network = network_from(trainer.network.cpu().plain_state_dict(), config.architecture, len(data.labels))
+        checkpoint = replace(so_far(), network=network)
         if context.is_main:
             replace_files(self._folder, history_files(trainer.history))
             save_checkpoint(checkpoint, self._folder)
@@ -136,11 +146,11 @@ class Run:
             raise InvalidRequest(f"{self._folder} holds an unfinished run: add --resume, or choose another --out")
         return load_state(self._folder)
 
-    def _run_epochs(self, trainer: Trainer, state: Callable[[], TrainingState]) -> None:
+    def _run_epochs(self, trainer: Trainer, save_progress: Callable[[], None]) -> None:
         steps = trainer.steps_per_epoch
         if self._context.is_main:
             self._remove_partial_outputs()
-            save_state(state(), self._folder)
+            save_progress()
         with tqdm(
             total=trainer.epochs * steps,
             initial=len(trainer.history) * steps,
@@ -150,10 +160,22 @@ class Run:
             disable=None if self._context.is_main else True,
         ) as bar:
             start, first = time.monotonic(), len(trainer.history)
+            step_ends: list[float] = []
+
+            def after_step() -> None:
+                bar.update()
+                if len(step_ends) < _STEPS_TO_TIME:
+                    step_ends.append(time.monotonic())
+                    if len(step_ends) == _STEPS_TO_TIME:  # the first step is slow, so it is left out
+                        seconds = (
+                            (step_ends[-1] - step_ends[0]) / (_STEPS_TO_TIME - 1) * (trainer.epochs - first) * steps
+                        )
+                        log.info("Training should take about %s, before the export", tqdm.format_interval(seconds))
+
             for number in range(first + 1, trainer.epochs + 1):
-                epoch = trainer.train_epoch(bar.update)
+                epoch = trainer.train_epoch(after_step)
                 if self._context.is_main and number < trainer.epochs and (now := time.monotonic()) >= self._next_save:
-                    save_state(state(), self._folder)
+                    save_progress()
                     replace_files(self._folder, history_files(trainer.history))
                     self._next_save = now + (time.monotonic() - now) / _MAX_SAVING_TIME_FRACTION
                 left = (time.monotonic() - start) / (number - first) * (trainer.epochs - number)
@@ -178,7 +200,7 @@ def _provenance(config: RunConfig, trainer: Trainer, data: TrainingData) -> dict
     return {
         "source": "alexserve train",
         "init": config.init,
-        "epochs": trainer.epochs,
+        "epochs": len(trainer.history),
         "seed": config.seed,
         "training_pictures": data.size,
         "held_out_pictures": len(data.held_out.labels),

@@ -8,13 +8,13 @@ from typing import Any, Final
 import torch
 
 from alexserve.errors import UnusableModel
-from alexserve.model.checkpoint import load_without_running_code
+from alexserve.model.checkpoint import PROGRESS_FILE, Checkpoint, checkpoint_content
+from alexserve.model.tensor_files import load_without_running_code
 from alexserve.model.training.config import RunConfig
 from alexserve.storage import replace_files, require_known_format
 
-PROGRESS_FILE: Final = "progress.pt"
 FORMAT_VERSION: Final = 2
-"""Version 1 lacks the recipe's `resizemix`."""
+"""Version 1 lacks the checkpoint, and the recipe's keys that have defaults."""
 
 
 @dataclass(frozen=True)
@@ -25,13 +25,15 @@ class TrainingState:
     trainer: dict[str, Any]
 
 
-def save_state(state: TrainingState, folder: Path) -> None:
+def save_state(state: TrainingState, checkpoint: Checkpoint, folder: Path) -> None:
+    """The checkpoint is for `export` and `--init`. It shares its tensors with the state, so it takes little room."""
     content = {
         "format_version": FORMAT_VERSION,
         "plan": state.config.model_dump_json(),
         "data_digest": state.data_digest,
         "trained_on": torch.tensor(list(state.trained_on), dtype=torch.int64),
         "trainer": state.trainer,
+        "checkpoint": checkpoint_content(checkpoint),
     }
     torch.save(content, file := BytesIO())
     replace_files(folder, {PROGRESS_FILE: file.getvalue()})

@@ -8,12 +8,13 @@ from torch.nn.functional import grid_sample
 from alexserve import AlexserveError
 from alexserve.datasets.folders import split_for_training
 from alexserve.images.preprocessing import Preprocessing
+from alexserve.model.checkpoint import network_from
 from alexserve.model.training.augmentation import Augmenter, Views
 from alexserve.model.training.config import RunConfig, TrainingOptions
 from alexserve.model.training.data import ColourStatistics, prepare
 from alexserve.model.training.distributed import DistributedContext
 from alexserve.model.training.history import Epoch
-from alexserve.model.training.initialization import fresh_network, preprocessing_for, tie_positions, untie
+from alexserve.model.training.initialization import fresh_network, preprocessing_for, tie_positions
 from alexserve.model.training.optimisers import Muon, rate_at
 from alexserve.model.training.recipe import Recipe
 from tests.support.class_folders import recipe_file, write_classes
@@ -130,7 +131,7 @@ def test_untying_changes_no_answer():
     network, crops = fresh_network(config.architecture, 3, config.recipe.start).eval(), torch.randn(2, 3, 224, 224)
     tie_positions(network)
     tied = network(crops)
-    untie(network)
+    network = network_from(network.plain_state_dict(), config.architecture, 3)
     torch.testing.assert_close(network(crops), tied)
 
 

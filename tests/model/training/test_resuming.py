@@ -5,9 +5,11 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
 from alexserve import AlexserveError, Classifier
-from alexserve.model.checkpoint import load_checkpoint
+from alexserve.model.sources import load_weights
+from alexserve.workflows.exporting import export_model
 from alexserve.workflows.training import train
 from tests.support.class_folders import HASTY, TINTS, recipe_file, tinted, write_classes
 from tests.support.processes import ALEXSERVE, ROOT, eventually, run
@@ -44,10 +46,21 @@ def unfinished(killed_run, tmp_path):
     return shutil.copytree(killed_run, tmp_path / "unfinished")
 
 
+def test_an_interrupted_run_can_be_exported_and_fine_tuned(data, unfinished, tmp_path):
+    saved = torch.load(unfinished / "progress.pt")["trainer"]["weights"]
+    with Classifier(export_model(unfinished, tmp_path / "model")) as classifier:
+        assert classifier.labels == tuple(sorted(folder.name for folder in data.iterdir()))
+    network = load_weights(str(unfinished / "progress.pt")).network
+    assert torch.equal(network.classifier[6].weight, saved["network.classifier.6.weight"])
+    tuned = train(data, tmp_path / "tuned", init=unfinished, epochs=1)
+    assert load_weights(str(tuned)).provenance["init"] == "unfinished"
+
+
 def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(data, recipe, unfinished, tmp_path, caplog):
     caplog.set_level("INFO", "alexserve")
     train(data, unfinished, resume=True)
     assert "Resuming after epoch" in caplog.text
+    assert "Training should take about" in caplog.text
     assert "Epoch 1 of" not in caplog.text
     train(data, tmp_path / "unbroken", recipe=recipe, seed=7, resume=True)
     assert (unfinished / "model.onnx").read_bytes() == (tmp_path / "unbroken/model.onnx").read_bytes()
@@ -69,7 +82,7 @@ def test_a_kill_during_the_export_can_be_resumed_with_the_same_options(data, rec
     for name in ("checkpoint.pt", "model.onnx"):
         (unfinished / name).write_bytes(b"written just before the kill")
     train(data, unfinished, arch="compact", recipe=recipe, seed=7, resume=True)
-    assert load_checkpoint(unfinished / "checkpoint.pt").provenance["epochs"] == EPOCHS
+    assert load_weights(str(unfinished / "checkpoint.pt")).provenance["epochs"] == EPOCHS
 
 
 @pytest.mark.parametrize(
@@ -108,6 +121,6 @@ def test_two_processes_train_one_model_on_all_the_images(data, recipe, tmp_path)
     done = run("train", data, "--out", tmp_path / "run", "--recipe", recipe, command=command, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert done.stderr.count("in 2 processes: 21 images") == done.stderr.count("Epoch 1 of") == 1
-    assert len(load_checkpoint(tmp_path / "run/checkpoint.pt").trained_on) == 21
+    assert len(load_weights(str(tmp_path / "run/checkpoint.pt")).trained_on) == 21
     with Classifier(tmp_path / "run") as classifier:
         assert [result.label for result in classifier.predict([tinted(label, 100) for label in TINTS])] == list(TINTS)

@@ -10,8 +10,8 @@ import torch
 
 from alexserve import AlexserveError, Classifier
 from alexserve.datasets.folders import find_images, split_for_training
-from alexserve.model.checkpoint import load_checkpoint
 from alexserve.model.network import normalise
+from alexserve.model.sources import load_weights
 from alexserve.model.training.config import RunConfig, TrainingOptions
 from alexserve.model.training.data import prepare
 from alexserve.model.training.distillation import teacher_maps
@@ -78,7 +78,7 @@ def test_two_unbalanced_classes_with_an_odd_val_are_learnt(tmp_path):
 def test_what_a_recipe_switches_is_served_as_it_was_trained(network, tmp_path):
     choices = {"arch": "paper", "recipe": recipe_file(tmp_path, TINY + network), "epochs": 2}
     train(write_classes(tmp_path / "data", 3), tmp_path / "run", **choices)
-    checkpoint, image = load_checkpoint(tmp_path / "run/checkpoint.pt"), tinted("sky", 0).resize((256, 256))
+    checkpoint, image = load_weights(str(tmp_path / "run/checkpoint.pt")), tinted("sky", 0).resize((256, 256))
     crop = torch.tensor(np.array(image.crop((16, 16, 240, 240)))).permute(2, 0, 1)[None]
     expected = checkpoint.network(normalise(crop, checkpoint.preprocessing)).softmax(1)[0].tolist()
     for precision, tolerance in [("fp32", 1e-4), ("auto", 0.05)]:
@@ -91,7 +91,7 @@ def test_init_keeps_the_weights_and_replaces_the_last_layer(torchvision_weights,
     data = write_classes(tmp_path / "data", 3)
     with few_synthetic_images():
         train(data, tmp_path / "run", init=str(torchvision_weights), epochs=3)
-    tuned = load_checkpoint(tmp_path / "run/checkpoint.pt")
+    tuned = load_weights(str(tmp_path / "run/checkpoint.pt"))
     assert (tuned.labels, tuned.provenance["init"]) == (tuple(TINTS), "alexnet.pth")
     assert 0 < (tuned.network.features[0].weight - torchvision_network.features[0].weight).abs().max() < 1e-3
     with pytest.raises(AlexserveError, match="leave out --arch"):
@@ -102,7 +102,7 @@ def test_a_training_folder_can_be_fine_tuned(tmp_path):
     first, second = write_classes(tmp_path / "first", 3), write_classes(tmp_path / "second", 5, ["sky", "turf"])
     train(first, tmp_path / "a", recipe=recipe_file(tmp_path), epochs=2)
     train(second, tmp_path / "b", init=str(tmp_path / "a"), epochs=2)
-    before, after = (load_checkpoint(tmp_path / name / "checkpoint.pt") for name in "ab")
+    before, after = (load_weights(str(tmp_path / name / "checkpoint.pt")) for name in "ab")
     assert (after.network.architecture, after.preprocessing) == (before.network.architecture, before.preprocessing)
     assert after.trained_on > before.trained_on
     wider = recipe_file(tmp_path, "[network]\nhidden_width = 64")
