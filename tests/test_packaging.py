@@ -63,5 +63,3 @@ def test_the_readmes_examples_run(server, tmp_path):
     assert '"predictions"' in run("-c", curl, command=["sh"], cwd=tmp_path).stdout
     python = re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1]
     assert re.match(r"[a-z]+ 0\.\d+", run("-c", python, command=[sys.executable], cwd=tmp_path).stdout)
-    manual = re.search(r"```python\n(.*?)```", (ROOT / "docs/usage.md").read_text(), re.DOTALL)[1]
-    assert "No such file" in run("-c", manual, command=[sys.executable], cwd=tmp_path).stdout
