@@ -11,13 +11,37 @@ from alexserve.errors import AlexserveError
 
 if TYPE_CHECKING:
     from alexserve.classifier import Classifier
-    from alexserve.engine.results import ExplainedResult, Failure, Result, UncertainResult
+    from alexserve.client import Client
+    from alexserve.engine.results import EmbeddingResult, ExplainedResult, Failure, Result, UncertainResult
+    from alexserve.workflows.exporting import export_model
+    from alexserve.workflows.training import train
 
-__all__ = ["AlexserveError", "Classifier", "ExplainedResult", "Failure", "Result", "UncertainResult"]
+__all__ = [
+    "AlexserveError",
+    "Classifier",
+    "Client",
+    "EmbeddingResult",
+    "ExplainedResult",
+    "Failure",
+    "Result",
+    "UncertainResult",
+    "export_model",
+    "train",
+]
+_MODULES = {
+    "Classifier": "classifier",
+    "Client": "client",
+    "export_model": "workflows.exporting",
+    "train": "workflows.training",
+}
 
 
 def __getattr__(name: str) -> object:
-    """Import on first use, so that `alexserve --help` need not load ONNX Runtime."""
+    """Import on first use, so that `alexserve --help` and `Client` need not load ONNX Runtime."""
     if name not in __all__:
         raise AttributeError(f"module 'alexserve' has no attribute {name!r}")
-    return getattr(import_module("alexserve.classifier"), name)
+    return getattr(import_module(f"alexserve.{_MODULES.get(name, 'engine.results')}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,6 +1,7 @@
 """Logging setup, and escaping of user-supplied text for terminals and logs."""
 
 import logging
+import os
 import re
 import sys
 import warnings
@@ -14,6 +15,11 @@ _CONTROLS: Final = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud8
 def printable(text: str) -> str:
     """Escape line breaks and control characters, so that the text cannot forge or hide a line of output."""
     return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def path_text(path: str | os.PathLike[str]) -> str:
+    """A path as valid Unicode: bytes that are not UTF-8 are written as escapes."""
+    return os.fsencode(path).decode(errors="backslashreplace")
 
 
 class _EscapingFormatter(logging.Formatter):

@@ -1,0 +1,118 @@
+"""What is particular to `Client`. tests/test_python_api.py has what it shares with `Classifier`."""
+
+import socket
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from alexserve import AlexserveError, Classifier, Client, Failure
+from alexserve.errors import TooLarge, UnknownModel
+from tests.support.images import photo, png_claiming
+from tests.support.processes import eventually, serving
+
+KEY = "voilà"
+PHOTOS = [photo(seed) for seed in range(7)]
+
+
+@pytest.fixture(scope="module")
+def strict(small_model):
+    limits = ["--max-images=3", "--max-request-mb=0.5", "--max-queued-mb=0.5", "--max-samples=8", "--root-path=/vision"]
+    with serving(small_model, "flowers", *limits, env={"ALEXSERVE_API_KEY": KEY}) as running:
+        yield running
+
+
+@pytest.fixture
+def client(strict):
+    with Client(strict.url, f"{KEY}\n", model="flowers") as client:
+        yield client
+
+
+def test_it_gives_a_classifiers_answers_within_the_servers_limits(client):
+    with Classifier("flowers") as local:
+        for name in ("labels", "version", "device", "precision"):
+            assert getattr(client, name) == getattr(local, name)
+        for method, options in [("predict", {"top_k": 2}), ("uncertainty", {"seed": 1, "samples": 4}), ("explain", {})]:
+            ours, expected = (getattr(each, method)(PHOTOS, **options) for each in (client, local))
+            assert [(type(each), each.label, each.prediction_set) for each in ours] == [
+                (type(each), each.label, each.prediction_set) for each in expected
+            ]
+            assert [each.probability for each in ours] == pytest.approx([e.probability for e in expected], abs=1e-4)
+
+
+def test_one_call_has_one_seed(client):
+    assert len({each.seed for each in client.uncertainty(PHOTOS, samples=2)}) == 1
+
+
+def test_only_the_image_that_is_over_a_limit_fails(client):
+    results = client.predict([PHOTOS[0], PHOTOS[1] + bytes(8_000_000), png_claiming(10**5, 10**5), PHOTOS[2]], crops=1)
+    assert [isinstance(each, Failure) and each.error.code for each in results] == [
+        False,
+        "too_large",
+        "too_large",
+        False,
+    ]
+    with pytest.raises(TooLarge, match="samples"):
+        client.uncertainty(PHOTOS, samples=9)
+
+
+def test_a_stream_reads_only_a_little_ahead(client):
+    files = iter(PHOTOS * 1000)
+    assert next(client.stream(files, crops=1)).label
+    assert len(list(files)) > 6900
+
+
+def test_a_wrong_key_or_model_raises(strict):
+    with Client(strict.url, "wrong") as client, pytest.raises(AlexserveError) as refusal:
+        client.predict(PHOTOS)
+    assert refusal.value.code == "unauthorized"
+    with Client(strict.url, KEY, model="roses") as client:
+        for ask in (lambda: client.predict(PHOTOS), lambda: client.labels):
+            with pytest.raises(UnknownModel, match="flowers"):
+                ask()
+
+
+def test_a_full_queue_is_retried(strict, client):
+    head = f"POST /v1/predict HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {KEY}\r\nContent-Length: 499000\r\n\r\n"
+    with socket.create_connection(("127.0.0.1", strict.http.base_url.port)) as hog:
+        hog.sendall(head.encode() + bytes(490_000))
+        eventually(lambda: strict.metric("alexserve_queued_bytes") >= 490_000)
+        with Client(strict.url, KEY, retries=0) as impatient, pytest.raises(AlexserveError) as refusal:
+            impatient.predict(PHOTOS[0])
+        assert refusal.value.code == "overloaded"
+        threading.Timer(0.3, hog.close).start()
+        assert client.predict(PHOTOS[0]).label
+
+
+@contextmanager
+def other_server(status):
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_error(status)
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.handle_request).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+
+
+@pytest.mark.parametrize(("status", "code"), [(200, "bad_reply"), (502, "bad_reply"), (413, "too_large")])
+def test_a_proxys_page_is_an_error(status, code):
+    with (
+        other_server(status) as url,
+        Client(url) as client,
+        pytest.raises(AlexserveError, match=str(status)) as refusal,
+    ):
+        client.predict(PHOTOS[0])
+    assert refusal.value.code == code
+
+
+def test_no_server_is_an_error():
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        with pytest.raises(AlexserveError, match="no answer from") as refusal:
+            Client(f"http://127.0.0.1:{silent.getsockname()[1]}", retries=0).predict(PHOTOS[0])
+    assert refusal.value.code == "unreachable"
+    with pytest.raises(AlexserveError, match="must start with http"):
+        Client("localhost:8000")
