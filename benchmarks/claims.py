@@ -13,7 +13,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from alexserve.datasets.decoded import Dataset
-from alexserve.datasets.folders import split_for_training
+from alexserve.datasets.splitting import split_for_training
 from alexserve.export.held_out import evenly_spaced
 from alexserve.images.preprocessing import CROPS
 from alexserve.model.architecture import PRESETS

@@ -16,10 +16,10 @@ from alexserve.datasets.folders import find_images
 from alexserve.engine.backends.interface import Passes
 from alexserve.engine.engine import Engine, NamedImage
 from alexserve.engine.tasks import Predict
-from alexserve.evaluation.evaluator import evaluate
 from alexserve.images.decoding import Decoded, Decoder
 from alexserve.images.preprocessing import CROPS
-from alexserve.options import DEFAULTS, CropCount, DeviceChoice, PredictOptions
+from alexserve.options import CropCount, DeviceChoice, PredictOptions
+from alexserve.workflows.evaluating import evaluate
 
 MIXED_SIZES: Final = [1, 16, 3, 9, 4, 2, 13]
 MIXED_SAMPLES: Final = [2, 32, 100, 256, 1024] * 2
@@ -85,9 +85,8 @@ def main(model: str, photos: Path, flowers: Path | None, device: DeviceChoice, s
         plain = plain_rate(engine, images, seconds)
         print(f"Ten crops of decoded images: {ours:.0f} a second; plain model.onnx {plain:.0f}: {ours / plain:.2f}x")
     for precision in ("fp32", "auto") if flowers else ():
-        with closing(Engine(find_models([]), device, precision)) as engine:
-            samples = evaluate(engine, flowers, DEFAULTS.coverage).samples[10]
-            print(f"flowers in {engine.model().precision}: {np.mean([each.right for each in samples]):.2%}")
+        scores = evaluate(flowers, device=device, precision=precision)
+        print(f"flowers in {scores.precision}: {scores.top1:.2%}")
 
 
 if __name__ == "__main__":

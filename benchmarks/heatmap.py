@@ -11,7 +11,8 @@ import numpy as np
 from PIL import Image
 
 from alexserve import Classifier, ExplainedResult
-from alexserve.datasets.folders import find_held_out, find_images
+from alexserve.datasets.folders import find_images
+from alexserve.datasets.reader import find_held_out
 from alexserve.images.decoding import Decoder
 
 SIDE = 96

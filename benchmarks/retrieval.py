@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from alexserve.datasets.decoded import decode_examples
-from alexserve.datasets.folders import find_held_out
+from alexserve.datasets.reader import find_held_out
 from alexserve.images.preprocessing import CROPS
 from alexserve.model.network import AlexNet, normalise
 from alexserve.model.sources import load_weights

@@ -11,7 +11,7 @@ import torchvision
 from loky import cpu_count
 from torchvision.transforms import v2
 
-from alexserve.datasets.folders import split_for_training
+from alexserve.datasets.splitting import split_for_training
 from alexserve.model.training.config import RunConfig, TrainingOptions
 from alexserve.model.training.data import prepare
 from alexserve.model.training.distributed import init_distributed

@@ -13,7 +13,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from alexserve.catalog import find_models
-from alexserve.datasets.folders import find_held_out, find_images
+from alexserve.datasets.folders import find_images
+from alexserve.datasets.reader import find_held_out
 from alexserve.engine.backends.interface import Floats, ModelOutput, Passes
 from alexserve.engine.calibrator import UNFAMILIAR_ABOVE, Calibrator, embedding
 from alexserve.engine.loading import LoadedModel

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from alexserve.datasets.decoded import Dataset
+from alexserve.datasets.seen import SeenImages, seen_files
 from alexserve.export.calibration import calibrate
 from alexserve.export.held_out import OTHER_CLASS, without_training_images
 from alexserve.export.onnx_writer import require_parity, stored_model
@@ -55,7 +56,8 @@ def export(
         fp16=fp16,
         calibration=calibration,
     )
+    files = {ONNX_FILE: onnx_model, **seen_files(SeenImages(checkpoint.trained_on, checkpoint.held_out))}
     # The manifest goes last: without it, a folder is not a model.
-    write_new_files(folder, {ONNX_FILE: onnx_model, MANIFEST_FILE: f"{manifest.model_dump_json(indent=2)}\n".encode()})
+    write_new_files(folder, {**files, MANIFEST_FILE: f"{manifest.model_dump_json(indent=2)}\n".encode()})
     log.info("Wrote %s, %s", folder, "calibrated" if manifest.calibration else "not calibrated")
     return manifest

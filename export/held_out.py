@@ -11,8 +11,9 @@ import numpy as np
 from loky import cpu_count
 from tqdm import tqdm
 
-from alexserve.datasets.decoded import Dataset, fingerprint
-from alexserve.datasets.folders import match_folders
+from alexserve.datasets.copies import fingerprint
+from alexserve.datasets.decoded import Dataset
+from alexserve.datasets.names import match_folders
 from alexserve.engine.backends.alexnet.base import AlexNetBackend
 from alexserve.engine.backends.interface import Floats, ModelOutput, Passes
 from alexserve.export.synthetic_images import synthetic_non_photos

@@ -18,7 +18,7 @@ from alexserve.storage import require_known_format, write_new_files
 CHECKPOINT_FILE: Final = "checkpoint.pt"
 PROGRESS_FILE: Final = "progress.pt"
 FORMAT_VERSION: Final = 2
-"""Version 1 lacks the fields of `Architecture` that have defaults."""
+"""Version 1 lacks `held_out`, and the fields of `Architecture` that have defaults."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,8 @@ class Checkpoint:
     trained_on: frozenset[int] = frozenset()
     """The training images' fingerprints, where they are known."""
     wordnet_ids: tuple[str, ...] = ()
+    held_out: frozenset[int] = frozenset()
+    """Those of the images that its training held out."""
 
     @property
     def architecture(self) -> Architecture:
@@ -45,6 +47,7 @@ def checkpoint_content(checkpoint: Checkpoint) -> dict[str, Any]:
         "preprocessing": checkpoint.preprocessing.model_dump(),
         "provenance": checkpoint.provenance,
         "trained_on": torch.tensor(sorted(checkpoint.trained_on), dtype=torch.int64),
+        "held_out": torch.tensor(sorted(checkpoint.held_out), dtype=torch.int64),
         "state_dict": checkpoint.network.plain_state_dict(),
     }
 
@@ -60,7 +63,8 @@ def checkpoint_from(content: dict[str, Any], path: Path) -> Checkpoint:
         labels = tuple(content["labels"])
         network = network_from(content["state_dict"], Architecture(**content["architecture"]), len(labels))
         preprocessing, trained_on = Preprocessing(**content["preprocessing"]), frozenset(content["trained_on"].tolist())
-        return Checkpoint(network, labels, preprocessing, content["provenance"], trained_on)
+        held_out = frozenset(content["held_out"].tolist() if "held_out" in content else ())
+        return Checkpoint(network, labels, preprocessing, content["provenance"], trained_on, held_out=held_out)
     except (AttributeError, KeyError, TypeError, ValueError, RuntimeError) as error:
         raise UnusableModel(f"{path} is not a checkpoint that `alexserve train` wrote") from error
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torchvision.models import AlexNet_Weights
 
+from alexserve.datasets.seen import read_seen
 from alexserve.errors import InvalidRequest, UnusableModel, one_line
 from alexserve.images.preprocessing import Preprocessing
 from alexserve.labels import Labels, read_labels
@@ -76,8 +77,15 @@ def _load_model_folder(folder: Path) -> Checkpoint:
         network = _network_with(weights_in(read_onnx(folder, manifest)), architecture, len(manifest.labels))
     except (KeyError, RuntimeError) as error:
         raise UnusableModel(f"the weights in {folder} do not fit its manifest: {one_line(error)}") from error
+    trained_on, held_out = read_seen(folder)
     return Checkpoint(
-        network, manifest.labels, manifest.preprocessing, manifest.provenance, wordnet_ids=manifest.wordnet_ids
+        network,
+        manifest.labels,
+        manifest.preprocessing,
+        manifest.provenance,
+        trained_on,
+        manifest.wordnet_ids,
+        held_out,
     )
 
 

@@ -4,13 +4,13 @@ from typing import Any
 
 import click
 
-from alexserve.cli.options import FILE, FOLDER, normalisation_options, other_option, out_option
+from alexserve.cli.options import DATA, FILE, normalisation_options, other_option, out_option
 
 
 @click.command()
 @click.argument("source")
 @out_option
-@click.option("--data", type=FOLDER, help="Held-out images, one folder for each class, to calibrate on.")
+@click.option("--data", type=DATA, help="Held-out images to calibrate on: a folder, a zip or tar, or a CSV.")
 @other_option
 @click.option("--labels", type=FILE, help="The labels of a state dict: one per line, or JSON.")
 @normalisation_options

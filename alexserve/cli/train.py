@@ -4,12 +4,12 @@ from typing import Any, get_args
 
 import click
 
-from alexserve.cli.options import FILE, FOLDER, normalisation_options, other_option, out_option
+from alexserve.cli.options import DATA, FILE, normalisation_options, other_option, out_option
 from alexserve.options import Preset
 
 
 @click.command()
-@click.argument("data", type=FOLDER)
+@click.argument("data", type=DATA, nargs=-1, required=True)
 @out_option
 @other_option
 @click.option("--arch", type=click.Choice(get_args(Preset)), help="[default: compact, or that of --init]")
@@ -22,7 +22,8 @@ from alexserve.options import Preset
 def train(**options: Any) -> None:
     """Train or fine-tune a model, and export it.
 
-    DATA has one folder for each class, or `train/` and `val/` with that layout.
+    DATA is a folder with one folder for each class, or with splits that each have those; a zip or tar of one; or a CSV
+    of paths and labels. Where several hold the same image, the last one's label is used.
     """
     from alexserve.workflows import training
 

@@ -1,1 +1,1 @@
-"""Finding labelled images in folders, splitting them, and decoding them for training and export."""
+"""From folders, archives and tables to labelled images, for training, export and evaluation."""

@@ -1,26 +1,28 @@
 """Datasets that are decoded once, into a memory-mapped file."""
 
-import hashlib
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Final
+from typing import Final, TypeVar
 
 import numpy as np
 from loky import cpu_count
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from alexserve.datasets.folders import Example, find_images
+from alexserve.datasets.contents import Example
+from alexserve.datasets.copies import Signature, signature
+from alexserve.datasets.folders import file_or_error, find_images
 from alexserve.errors import AlexserveError, UnusableData
 from alexserve.images.decoding import Decoder
 from alexserve.images.preprocessing import Pixels
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 OTHER: Final = ""
 """The label of an image from `--other`, which is in none of the classes. No folder can have this name."""
@@ -33,11 +35,6 @@ class Dataset:
     images: NDArray[np.uint8]
     """[N, 256, 256, 3], mapped from a temporary file so that they need not fit in memory."""
     labels: list[str]
-
-
-def fingerprint(image: Pixels) -> int:
-    """A 64-bit hash of the pixels, which identifies copies of an image under any file name."""
-    return int.from_bytes(hashlib.sha256(image.data).digest()[:8], signed=True)
 
 
 def find_others(folder: Path | None, labelled: Iterable[Example]) -> list[Example]:
@@ -56,28 +53,41 @@ def find_others(folder: Path | None, labelled: Iterable[Example]) -> list[Exampl
 
 def decode_examples(examples: Sequence[Example], description: str, cache: Path | None = None) -> Dataset:
     """Decode in parallel. Unreadable files are logged and skipped."""
-    decoder, labels = Decoder(), []
-
-    def decode(example: Example) -> Pixels | None:
-        try:
-            return decoder.decode(example.path).pixels
-        except AlexserveError as error:
-            log.warning("Skipping %s: %s", example.path, error)
-            return None
+    labels = []
 
     def readable() -> Iterator[Pixels]:
-        chunks = (examples[start : start + _READ_AHEAD] for start in range(0, len(examples), _READ_AHEAD))
-        with ThreadPoolExecutor(cpu_count()) as pool:
-            decoded = chain.from_iterable(pool.map(decode, chunk) for chunk in chunks)
-            progress = tqdm(decoded, f"Reading {description}", len(examples), leave=False, disable=None)
-            for example, image in zip(examples, progress, strict=True):
-                if image is not None:
-                    labels.append(example.label)
-                    yield image
+        decoded = _decode_each([path for path, _ in examples], lambda image: image, f"Reading {description}")
+        for example, image in zip(examples, decoded, strict=True):
+            if image is not None:
+                labels.append(example.label)
+                yield image
 
     if (images := stack_on_disk(readable(), cache)) is None:
         raise UnusableData(f"there are no readable {description}")
     return Dataset(images, labels)
+
+
+def read_signatures(paths: Sequence[Path]) -> list[Signature | None]:
+    """None for an unreadable file, which is logged."""
+    return list(_decode_each(paths, signature, "Looking for copies"))
+
+
+def _decode_each(paths: Sequence[Path], convert: Callable[[Pixels], T], description: str) -> Iterator[T | None]:
+    decoder = Decoder()
+
+    def decode(path: Path) -> T | None:
+        try:
+            if isinstance(file := file_or_error(path), AlexserveError):
+                raise file
+            return convert(decoder.decode(file).pixels)
+        except AlexserveError as error:
+            log.warning("Skipping %s: %s", path, error)
+            return None
+
+    chunks = (paths[start : start + _READ_AHEAD] for start in range(0, len(paths), _READ_AHEAD))
+    with ThreadPoolExecutor(cpu_count()) as pool:
+        decoded = chain.from_iterable(pool.map(decode, chunk) for chunk in chunks)
+        yield from tqdm(decoded, description, len(paths), leave=False, disable=None)
 
 
 def stack_on_disk(rows: Iterable[np.ndarray], folder: Path | None) -> np.ndarray | None:

@@ -4,28 +4,20 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from alexserve.datasets.folders import (
-    find_files,
-    held_out_folder,
-    looks_like_an_image,
-    match_folders,
-    scan_class_folders,
-    visible_entries,
-)
+from alexserve.datasets.contents import Contents
+from alexserve.datasets.folders import find_files, looks_like_an_image
+from alexserve.datasets.names import match_folders
 from alexserve.engine.loading import LoadedModel
 from alexserve.errors import InvalidRequest, UnusableData
+from alexserve.manifest import Manifest
 
 
 class LabelledData(NamedTuple):
-    folder: Path
-    split: str | None
-    """The folder inside `folder` that has the classes, if they are not at the top."""
+    contents: Contents
+    """It has one split."""
     targets: dict[Path, int]
     unmatched: Counter[str]
-    """The image count of each folder whose name matches no label."""
-    outside_split: list[Path]
-    loose_files: list[Path]
-    unsupported_files: list[Path]
+    """The image count of each class whose name matches no label."""
 
 
 class OtherData(NamedTuple):
@@ -36,17 +28,13 @@ class OtherData(NamedTuple):
     unsupported_files: list[Path]
 
 
-def find_labelled(data: Path, model: LoadedModel) -> LabelledData:
-    root, labels = held_out_folder(data), model.labels
-    examples, loose_files, unsupported_files = scan_class_folders(root)
-    matches = match_folders((example.label for example in examples), labels, model.wordnet_ids)
-    targets = {path: truth for path, name in examples if (truth := matches[name]) is not None}
+def match_to_model(contents: Contents, name: str, manifest: Manifest) -> LabelledData:
+    examples, labels = contents.examples, manifest.labels
+    matches = match_folders((label for _, label in examples), labels, manifest.wordnet_ids)
+    targets = {path: truth for path, label in examples if (truth := matches[label]) is not None}
     if not targets:
-        raise UnusableData(f"no class folder in {data} is named after a label of {model.name}, such as {labels[0]!r}")
-    unmatched = Counter(name for _, name in examples if matches[name] is None)
-    split = None if root == data else root.name
-    outside_split = [path for path in visible_entries(data) if path != root] if split else []
-    return LabelledData(data, split, targets, unmatched, outside_split, loose_files, unsupported_files)
+        raise UnusableData(f"no class in {contents.source} is named after a label of {name}, such as {labels[0]!r}")
+    return LabelledData(contents, targets, Counter(label for _, label in examples if matches[label] is None))
 
 
 def find_other(folder: Path, model: LoadedModel) -> OtherData:

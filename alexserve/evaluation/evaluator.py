@@ -1,20 +1,22 @@
-"""Running a model over a folder of labelled images."""
+"""Running a model over labelled images."""
 
 import logging
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, get_args
 
 from tqdm import tqdm
 
+from alexserve.datasets.decoded import read_signatures
 from alexserve.datasets.folders import file_or_error
+from alexserve.datasets.seen import read_seen
 from alexserve.engine.engine import Engine, NamedImage
 from alexserve.engine.loading import LoadedModel
 from alexserve.engine.results import Failure, Result
 from alexserve.engine.tasks import ImageOutput, Predict, Task
 from alexserve.errors import UnusableData
-from alexserve.evaluation.data import LabelledData, OtherData, find_labelled, find_other
+from alexserve.evaluation.data import LabelledData, OtherData, find_other
 from alexserve.options import CropCount, PredictOptions
 
 log = logging.getLogger(__name__)
@@ -59,6 +61,8 @@ class Evaluation:
     samples: dict[CropCount, list[SampleResult]]
     unreadable: list[Failure]
     others: Others | None
+    trained_on: set[Path] | None
+    """The images that the model was trained on. None if its folder does not say."""
 
 
 class _BothCropCounts(Task[dict[CropCount, Result]]):
@@ -73,19 +77,27 @@ class _BothCropCounts(Task[dict[CropCount, Result]]):
         return {crops: task.answer(output) for crops, task in self._tasks.items()}
 
 
-def evaluate(engine: Engine, data: Path, coverage: float, other: Path | None = None) -> Evaluation:
+def run_evaluation(engine: Engine, data: LabelledData, coverage: float, other: Path | None = None) -> Evaluation:
     """`other` is a folder of unlabelled images that belong to none of the classes."""
     model = engine.model()
     task = _BothCropCounts(model, coverage)
     other_data = find_other(other, model) if other else None
-    labelled = find_labelled(data, model)
     samples: dict[CropCount, list[SampleResult]] = {10: [], 1: []}
     unreadable: list[Failure] = []
-    for path, crops, result in _results(engine, task, data, labelled.targets, unreadable):
-        truth = labelled.targets[path]
+    contents = data.contents
+    for path, crops, result in _results(engine, task, contents.source, data.targets, unreadable, contents.in_source):
+        truth = data.targets[path]
         samples[crops].append(sample_result(result, path, truth, model.labels[truth]))
     others = _evaluate_others(engine, task, other_data) if other_data else None
-    return Evaluation(model, coverage, labelled, samples, unreadable, others)
+    trained_on = _trained_on(model, [each.path for each in samples[1]])
+    return Evaluation(model, coverage, data, samples, unreadable, others, trained_on)
+
+
+def _trained_on(model: LoadedModel, paths: list[Path]) -> set[Path] | None:
+    if not (fingerprints := read_seen(model.folder).trained_on):
+        return None
+    signatures = zip(paths, read_signatures(paths), strict=True)
+    return {path for path, signature in signatures if signature and signature.fingerprint in fingerprints}
 
 
 def _evaluate_others(engine: Engine, task: _BothCropCounts, data: OtherData) -> Others:
@@ -96,10 +108,15 @@ def _evaluate_others(engine: Engine, task: _BothCropCounts, data: OtherData) -> 
 
 
 def _results(
-    engine: Engine, task: _BothCropCounts, folder: Path, paths: Collection[Path], unreadable: list[Failure]
+    engine: Engine,
+    task: _BothCropCounts,
+    source: Path,
+    paths: Collection[Path],
+    unreadable: list[Failure],
+    shown: Callable[[Path], Path] = Path,
 ) -> Iterator[tuple[Path, CropCount, Result]]:
     """Yield each readable image's result for each crop count. Append the failures to `unreadable`."""
-    answers = engine.stream(task, (NamedImage.at(path)._replace(source=file_or_error(path)) for path in paths))
+    answers = engine.stream(task, (NamedImage.at(shown(path))._replace(source=file_or_error(path)) for path in paths))
     for path, answer in zip(tqdm(paths, unit="image", leave=False, disable=None), answers, strict=True):
         if isinstance(answer, Failure):
             log.warning("Skipping %s: %s", answer.filename, answer.error.detail)
@@ -107,7 +124,7 @@ def _results(
         else:
             yield from ((path, crops, result) for crops, result in answer.items())
     if len(unreadable) == len(paths):
-        raise UnusableData(f"none of the images in {folder} could be read")
+        raise UnusableData(f"none of the images in {source} could be read")
 
 
 def sample_result(result: Result, path: Path, truth: int, true_label: str) -> SampleResult:

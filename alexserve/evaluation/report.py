@@ -16,7 +16,7 @@ from alexserve.console import printable
 from alexserve.errors import InvalidRequest
 from alexserve.evaluation import wording
 from alexserve.evaluation.evaluator import Evaluation, SampleResult
-from alexserve.evaluation.scores import reliability, worst_mistakes_first
+from alexserve.evaluation.scores import reliability
 from alexserve.evaluation.summary import Summary
 from alexserve.images.decoding import Decoder
 from alexserve.storage import require_room
@@ -41,14 +41,15 @@ def write_report(path: Path, evaluation: Evaluation, summary: Summary) -> None:
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True, finalize=_printable_text
     )
     environment.filters |= {"percent": wording.percent, "label": evaluation.model.labels.__getitem__}
-    thumbnails = [_thumbnail(each.path) for each in worst_mistakes_first(samples)[:_MAX_MISTAKES]]
+    paths = {evaluation.data.contents.shown(each.path): each.path for each in samples}
     page = environment.from_string((files(__package__) / "report.html").read_text(encoding="utf-8")).render(
         summary=summary,
         wording=wording,
         bins=reliability(samples),
         answered=accuracy_by_share_answered(samples),
         confusion=confusion(samples, [each.index for each in summary.classes]),
-        mistakes=list(zip(summary.mistakes, thumbnails, strict=False)),
+        thumbnail=lambda mistake: _thumbnail(paths[mistake.path]),
+        max_mistakes=_MAX_MISTAKES,
     )
     path.write_text(page, encoding="utf-8")
 

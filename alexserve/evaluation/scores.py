@@ -9,7 +9,7 @@ from typing import Final, NamedTuple
 import numpy as np
 from pydantic import BaseModel
 
-from alexserve.evaluation.evaluator import SampleResult
+from alexserve.evaluation.evaluator import Evaluation, SampleResult
 
 _BINS: Final = 15
 _FRACTIONS_ANSWERED: Final = (0.9, 0.75, 0.5)
@@ -45,6 +45,13 @@ class Threshold(BaseModel):
     threshold: float
     answered: float
     accuracy: float
+
+
+class Mistake(BaseModel):
+    path: str
+    label: str
+    predicted: str
+    probability: float
 
 
 class Bin(NamedTuple):
@@ -120,6 +127,19 @@ def reliability(samples: Iterable[SampleResult]) -> list[Bin]:
 def worst_mistakes_first(samples: Iterable[SampleResult]) -> list[SampleResult]:
     """The wrong answers, from the most confident down."""
     return sorted((each for each in samples if not each.right), key=lambda each: -each.confidence)
+
+
+def mistakes(evaluation: Evaluation, samples: Iterable[SampleResult]) -> list[Mistake]:
+    labels, shown = evaluation.model.labels, evaluation.data.contents.shown
+    return [
+        Mistake(
+            path=shown(each.path),
+            label=labels[each.truth],
+            predicted=labels[each.predicted],
+            probability=each.confidence,
+        )
+        for each in worst_mistakes_first(samples)
+    ]
 
 
 def _mean_if_known(values: Iterable[float | None]) -> float | None:

@@ -1,33 +1,31 @@
 """An evaluation's results. `--json` prints them, and the table and the report are built from them."""
 
-import os
-from collections.abc import Iterable
 from datetime import datetime
-from pathlib import Path
 from statistics import fmean
 
 from pydantic import BaseModel
 
+from alexserve.datasets.contents import Reason
+from alexserve.datasets.names import path_text
 from alexserve.engine.results import Failure
+from alexserve.evaluation.comparison import Comparison
 from alexserve.evaluation.evaluator import Evaluation, Others
 from alexserve.evaluation.scores import (
     ClassScore,
+    Mistake,
     Scores,
     Threshold,
     auroc,
+    mistakes,
     score,
     score_classes,
     thresholds,
-    worst_mistakes_first,
 )
 from alexserve.options import CropCount, Precision
 
 
-class Mistake(BaseModel):
-    path: str
-    label: str
-    predicted: str
-    probability: float
+class UnseenScores(Scores):
+    images: int
 
 
 class OtherScores(BaseModel):
@@ -52,6 +50,7 @@ class Summary(Scores):
     model: str
     model_folder: str
     model_sha256: str
+    version: str
     precision: Precision
     data: str
     split: str | None
@@ -61,6 +60,11 @@ class Summary(Scores):
     target_coverage: float
     centre_crop: Scores
     ten_crop: Scores
+    trained_on: int | None
+    """How many of the images the model was trained on. None if its folder does not say."""
+    unseen: UnseenScores | None
+    """For the rest. None if that is all of them, or none."""
+    against: Comparison | None
     other: OtherSummary | None
     thresholds: list[Threshold]
     classes: list[ClassScore]
@@ -70,6 +74,8 @@ class Summary(Scores):
     outside_split: list[str]
     loose_files: list[str]
     unsupported_files: list[str]
+    skipped: dict[str, list[str]]
+    """All else that was left out, by reason."""
     unreadable: list[Failure]
     mistakes: list[Mistake]
 
@@ -78,43 +84,43 @@ class Summary(Scores):
         return len(self.classes) + len(self.classes_without_images)
 
 
-def summarise(evaluation: Evaluation, crops: CropCount) -> Summary:
+def summarise(evaluation: Evaluation, crops: CropCount, against: Comparison | None = None) -> Summary:
     model, data, samples = evaluation.model, evaluation.data, evaluation.samples[crops]
     labels, present = model.labels, {each.truth for each in samples}
     scores = {count: score(each) for count, each in evaluation.samples.items()}
+    contents, trained_on = data.contents, evaluation.trained_on
+    unseen = [each for each in samples if each.path not in trained_on] if trained_on else []
+    left_out = {reason: list(map(contents.shown, contents.left_out[reason])) for reason in Reason}
     return Summary(
         **vars(scores[crops]),
-        model=_text(model.name),
-        model_folder=_text(model.folder.resolve()),
+        model=path_text(model.name),
+        model_folder=path_text(model.folder.resolve()),
         model_sha256=model.sha256,
+        version=model.version,
         precision=model.precision,
-        data=_text(data.folder.resolve()),
-        split=data.split,
+        data=path_text(contents.source.resolve()),
+        split=next(iter(contents.splits)) or None,
         date=datetime.now().astimezone().replace(microsecond=0),
         crops=crops,
         images=len(samples),
         target_coverage=evaluation.coverage,
         centre_crop=scores[1],
         ten_crop=scores[10],
+        trained_on=None if trained_on is None else len(trained_on),
+        unseen=UnseenScores(**vars(score(unseen)), images=len(unseen)) if unseen else None,
+        against=against,
         other=_summarise_others(evaluation, evaluation.others, crops) if evaluation.others else None,
         thresholds=thresholds(samples),
         classes=score_classes(samples, labels),
         classes_without_images=[label for index, label in enumerate(labels) if index not in present],
         unmatched_folders=sorted(data.unmatched),
         unmatched_images=data.unmatched,
-        outside_split=_relative_paths(data.folder, data.outside_split),
-        loose_files=_relative_paths(data.folder, data.loose_files),
-        unsupported_files=_relative_paths(data.folder, data.unsupported_files),
+        outside_split=left_out.pop(Reason.OUTSIDE),
+        loose_files=left_out.pop(Reason.LOOSE),
+        unsupported_files=left_out.pop(Reason.UNSUPPORTED),
+        skipped={reason.name.lower(): paths for reason, paths in left_out.items() if paths},
         unreadable=evaluation.unreadable,
-        mistakes=[
-            Mistake(
-                path=_relative_path(data.folder, each.path),
-                label=labels[each.truth],
-                predicted=labels[each.predicted],
-                probability=each.confidence,
-            )
-            for each in worst_mistakes_first(samples)
-        ],
+        mistakes=mistakes(evaluation, samples),
     )
 
 
@@ -126,25 +132,13 @@ def _summarise_others(evaluation: Evaluation, others: Others, crops: CropCount) 
         )
         for count, novelties in others.novelties.items()
     }
+    folder, _, unsupported_files = others.data
     return OtherSummary(
         **vars(scores[crops]),
-        folder=_text(others.data.folder.resolve()),
+        folder=path_text(folder.resolve()),
         images=len(others.novelties[crops]),
         centre_crop=scores[1],
         ten_crop=scores[10],
-        unsupported_files=_relative_paths(others.data.folder, others.data.unsupported_files),
+        unsupported_files=[path_text(path.relative_to(folder).as_posix()) for path in unsupported_files],
         unreadable=others.unreadable,
     )
-
-
-def _relative_paths(folder: Path, paths: Iterable[Path]) -> list[str]:
-    return [_relative_path(folder, path) for path in paths]
-
-
-def _relative_path(folder: Path, path: Path) -> str:
-    return _text(path.relative_to(folder).as_posix())
-
-
-def _text(path: str | Path) -> str:
-    """Escape any bytes of a file name that are not UTF-8, which JSON requires."""
-    return os.fsencode(path).decode(errors="backslashreplace")

@@ -5,6 +5,7 @@ from typing import Final
 
 from alexserve.console import printable
 from alexserve.evaluation import wording
+from alexserve.evaluation.scores import Mistake
 from alexserve.evaluation.summary import Summary
 from alexserve.evaluation.wording import percent
 
@@ -14,18 +15,28 @@ _MAX_LEFT_OUT: Final = 10
 
 
 def lines(summary: Summary) -> Iterator[str]:
-    for section in (_figures, _details, _left_out):
+    for section in (_figures, _comparison, _details, _left_out):
         yield from map(printable, section(summary))
 
 
 def _figures(summary: Summary) -> Iterator[str]:
     for name, value in wording.subject(summary):
-        yield f"{name:<7}{value}"
+        yield f"{name:<9}{value}"
     yield ""
-    for name, centre, ten in [("", "centre", "ten crops"), *wording.comparison(summary)]:
+    for name, centre, ten in [("", "centre", "ten crops"), *wording.figures(summary)]:
         yield f"{name:<32}{centre:>8}{ten:>11}"
     if summary.coverage is None:
         yield wording.NOT_CALIBRATED
+    if overlap := wording.training_overlap(summary):
+        yield from ["", *overlap]
+
+
+def _comparison(summary: Summary) -> Iterator[str]:
+    if against := summary.against:
+        yield from ["", f"Compared, with {wording.crops_used(summary)}"]
+        yield from (f"  {sentence}" for sentence in wording.difference_sentences(summary, against))
+        for heading, mistakes in wording.disagreements(summary, against):
+            yield from ["", heading, *_mistakes(mistakes)]
 
 
 def _details(summary: Summary) -> Iterator[str]:
@@ -41,9 +52,11 @@ def _details(summary: Summary) -> Iterator[str]:
     yield from _truncated(_MAX_CLASSES, classes)
 
     if summary.mistakes:
-        yield from ["", "The most confident mistakes"]
-        mistakes = [f"{each.probability:6.1%} {each.predicted}: {each.path}" for each in summary.mistakes]
-        yield from _truncated(_MAX_MISTAKES, mistakes)
+        yield from ["", "The most confident mistakes", *_mistakes(summary.mistakes)]
+
+
+def _mistakes(mistakes: Sequence[Mistake]) -> Iterator[str]:
+    return _truncated(_MAX_MISTAKES, [f"{each.probability:6.1%} {each.predicted}: {each.path}" for each in mistakes])
 
 
 def _left_out(summary: Summary) -> Iterator[str]:

@@ -4,8 +4,9 @@ import os
 from pathlib import Path
 
 from alexserve.catalog import require_train_extra
+from alexserve.datasets.contents import Example
 from alexserve.datasets.decoded import decode_examples, find_others
-from alexserve.datasets.folders import Example, find_held_out
+from alexserve.datasets.reader import open_held_out
 from alexserve.errors import InvalidRequest
 from alexserve.export.held_out import MAX_IMAGES, evenly_spaced
 from alexserve.images.preprocessing import Pixels
@@ -34,10 +35,12 @@ def export_model(
     from alexserve.model.sources import load_source
 
     limit_threads()
-    examples = find_held_out(Path(data)) if data else []
-    others = find_others(Path(other) if other else None, examples)
     checkpoint = load_source(os.fspath(source), Path(labels) if labels else None, mean, std)
-    held_out = decode_examples(evenly_spaced(examples, MAX_IMAGES), "held-out images") if data else None
+    held_out, others = None, []
+    if data:
+        with open_held_out(Path(data), checkpoint.labels) as contents:
+            others = find_others(Path(other) if other else None, contents.examples)
+            held_out = decode_examples(evenly_spaced(contents.examples, MAX_IMAGES), "held-out images")
     export(checkpoint, out, held_out, decode_others(others))
     return out
 

@@ -2,18 +2,34 @@
 
 import logging
 import os
+from collections.abc import Sequence
 from pathlib import Path
+
+from pydantic import BaseModel, DirectoryPath, Field, FilePath, ValidationError
 
 from alexserve.catalog import require_train_extra
 from alexserve.datasets.decoded import find_others
+from alexserve.errors import InvalidRequest, UnusableData, first_fault
 from alexserve.options import RGB, Preset, StrPath
 from alexserve.workflows.exporting import decode_others
 
 log = logging.getLogger(__name__)
 
 
+class _Arguments(BaseModel):
+    data: list[Path] = Field(min_length=1)
+    out: Path
+    other: DirectoryPath | None
+    arch: Preset | None
+    mean: RGB | None
+    std: RGB | None
+    recipe: FilePath | None
+    epochs: int | None = Field(ge=1)
+    seed: int | None = Field(ge=0, lt=2**63)
+
+
 def train(
-    data: StrPath,
+    data: StrPath | Sequence[StrPath],
     out: StrPath,
     *,
     other: StrPath | None = None,
@@ -26,7 +42,20 @@ def train(
     seed: int | None = None,
     resume: bool = False,
 ) -> Path:
-    """Train a model into the folder `out`, and return its path. The options are those of `alexserve train`."""
+    """Train a model into the folder `out`, and return its path. The options are those of `alexserve train`.
+
+    `data` is one data set, or a list of them.
+    """
+    sources = [data] if isinstance(data, str | os.PathLike) else data
+    paths = {"data": sources, "out": out, "other": other, "recipe": recipe}
+    try:
+        given = _Arguments.model_validate(
+            {**paths, "arch": arch, "mean": mean, "std": std, "epochs": epochs, "seed": seed}
+        )
+    except ValidationError as error:
+        raise InvalidRequest(first_fault(error)) from None
+    if missing := [path for path in given.data if not path.exists()]:
+        raise UnusableData(f"there is no folder or file at {missing[0]}")
     require_train_extra("Training")
     from alexserve.export.exporter import export
     from alexserve.model.network import limit_threads
@@ -34,10 +63,8 @@ def train(
     from alexserve.model.training.distributed import init_distributed
     from alexserve.model.training.run import Run
 
-    data, out, other = Path(data), Path(out), Path(other) if other else None
-    options = TrainingOptions(
-        arch, os.fspath(init) if init else None, Path(recipe) if recipe else None, epochs, seed, mean, std
-    )
+    data, out, other, init = given.data, given.out, given.other, os.fspath(init) if init else None
+    options = TrainingOptions(given.arch, init, given.recipe, given.epochs, given.seed, given.mean, given.std)
     limit_threads()
     with init_distributed() as context, (run := Run(out, context)).claimed():
         if resume and run.is_finished(data, other, options):

@@ -2,9 +2,10 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Final
@@ -13,8 +14,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from alexserve.datasets.decoded import OTHER, Dataset, decode_examples, fingerprint
-from alexserve.datasets.folders import Example, match_folders
+from alexserve.datasets.contents import Example
+from alexserve.datasets.copies import Signature, fingerprint
+from alexserve.datasets.decoded import OTHER, Dataset, decode_examples, find_others, read_signatures
+from alexserve.datasets.description import describe
+from alexserve.datasets.first_split import first_split
+from alexserve.datasets.reader import open_data_set
+from alexserve.datasets.seen import SeenImages
+from alexserve.datasets.splitting import match_classes, split_data_sets
 from alexserve.errors import UnusableData
 from alexserve.model.training.distributed import DistributedContext
 
@@ -47,7 +54,8 @@ class TrainingData:
     held_out: Dataset
     class_counts: list[int]
     colours: ColourStatistics
-    fingerprints: frozenset[int]
+    seen: SeenImages
+    """What the model will have seen, with what its first weights were trained on."""
     digest: str
     """Changes with any image or label."""
 
@@ -61,6 +69,34 @@ class TrainingData:
         return np.array([index_of[label] for label in dataset.labels])
 
 
+def load(
+    sources: Sequence[Path], other: Path | None, seed: int, seen: SeenImages, context: DistributedContext, cache: Path
+) -> TrainingData:
+    """Read, split and decode the data sets. `seen` is what the weights have seen so far."""
+    with ExitStack() as stack:
+        data_sets = [stack.enter_context(open_data_set(source, scratch=cache)) for source in sources]
+        for contents in data_sets if context.is_main else ():
+            describe(contents)
+        others = find_others(other, (example for contents in data_sets for example in contents.examples))
+        training, held_out, copies = split_data_sets(data_sets, seed, seen, partial(_shared_signatures, context))
+        data = prepare(training, held_out, context, cache, others)
+    return replace(data, seen=SeenImages(data.seen.trained_on | seen.trained_on | copies, data.seen.held_out))
+
+
+def load_first_split(
+    folder: Path, other: Path | None, seed: int, seen: SeenImages, context: DistributedContext, cache: Path
+) -> TrainingData:
+    """For a run that version 0.1 started. It records no hold-out, which is how such a run is known."""
+    training, held_out = first_split(folder, seed)
+    data = prepare(training, held_out, context, cache, find_others(other, [*training, *held_out]))
+    return replace(data, seen=SeenImages(data.seen.trained_on | seen.trained_on))
+
+
+def _shared_signatures(context: DistributedContext, paths: Sequence[Path]) -> list[Signature | None]:
+    shards = context.gather(read_signatures(paths[context.rank :: context.world_size]))
+    return [shards[row % context.world_size][row // context.world_size] for row in range(len(paths))]
+
+
 def prepare(
     training: Sequence[Example],
     held_out: Sequence[Example],
@@ -69,7 +105,7 @@ def prepare(
     others: Sequence[Example] = (),
 ) -> TrainingData:
     """Decode the images into files in `cache`. Each process decodes only its own shard of the training images."""
-    _match_labels((each.label for each in training), (each.label for each in held_out))  # fail before decoding
+    match_classes((each.label for each in training), (each.label for each in held_out))  # fail before decoding
     if len(training) < context.world_size:
         raise UnusableData(f"{len(training)} training images are too few for {context.world_size} processes")
     shard_slice = slice(context.rank, None, context.world_size)
@@ -81,10 +117,11 @@ def prepare(
     if others and not any(label == OTHER for _, label in all_images):
         raise UnusableData("there are no readable images in --other")
     counts = Counter(label for _, label in all_images if label != OTHER)
-    label_for = _match_labels(counts, validation.labels)
+    label_for = match_classes(counts, validation.labels)
     labels = tuple(sorted(counts))
-    fingerprints = frozenset(image_hash for image_hash, label in all_images if label != OTHER)
-    in_a_class = fingerprints | set(map(fingerprint, validation.images)) if others else fingerprints
+    trained_on = frozenset(image_hash for image_hash, label in all_images if label != OTHER)
+    seen = SeenImages(trained_on, frozenset(map(fingerprint, validation.images)))
+    in_a_class = seen.trained_on | seen.held_out
     labelled_rows = np.flatnonzero([label != OTHER for label in shard.labels])
     return TrainingData(
         labels,
@@ -94,7 +131,7 @@ def prepare(
         Dataset(validation.images, [label_for[label] for label in validation.labels]),
         [counts[label] for label in labels],
         _colour_statistics(shard.images[: len(labelled_rows)], context),
-        fingerprints,
+        seen,
         hashlib.sha256(repr(sorted(all_images)).encode()).hexdigest(),
     )
 
@@ -109,17 +146,6 @@ def _colour_statistics(images: np.ndarray, context: DistributedContext) -> Colou
     moments /= moments[3, 3]
     mean = moments[3, :3]
     return ColourStatistics(mean, moments[:3, :3] - np.outer(mean, mean))
-
-
-def _match_labels(training: Iterable[str], held_out: Iterable[str]) -> dict[str, str]:
-    """Validate the classes, and map each held-out label to its training label."""
-    labels = sorted(set(training))
-    if len(labels) < 2:
-        raise UnusableData(f"training needs two classes or more, and found only {labels[0]!r}")
-    matches = match_folders(held_out, labels)
-    if unknown := [name for name, index in matches.items() if index is None]:
-        raise UnusableData(f"these classes have held-out images, but no readable ones to train on: {unknown}")
-    return {name: labels[index] for name, index in matches.items() if index is not None}
 
 
 def batches(

@@ -4,7 +4,7 @@ import logging
 import shutil
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -14,14 +14,14 @@ from filelock import FileLock, Timeout
 from pydantic import JsonValue
 from tqdm import tqdm
 
-from alexserve.datasets.decoded import Dataset, find_others
-from alexserve.datasets.folders import split_for_training
+from alexserve.datasets.decoded import Dataset
+from alexserve.datasets.seen import FINGERPRINTS_FILE, SeenImages, read_seen
 from alexserve.errors import InvalidRequest, UnusableData
 from alexserve.manifest import MANIFEST_FILE, ONNX_FILE, is_model_folder, read_manifest
 from alexserve.model.checkpoint import CHECKPOINT_FILE, PROGRESS_FILE, Checkpoint, network_from, save_checkpoint
 from alexserve.model.sources import load_weights
 from alexserve.model.training.config import RunConfig, TrainingOptions
-from alexserve.model.training.data import TrainingData, prepare
+from alexserve.model.training.data import TrainingData, load, load_first_split
 from alexserve.model.training.distributed import DistributedContext
 from alexserve.model.training.history import CURVES_FILE, METRICS_FILE, history_files
 from alexserve.model.training.state import TrainingState, load_state, save_state
@@ -67,7 +67,7 @@ class Run:
                 with suppress(OSError):
                     self._folder.rmdir()  # if the run failed before it wrote anything
 
-    def is_finished(self, images: Path, other: Path | None, options: TrainingOptions) -> bool:
+    def is_finished(self, images: Sequence[Path], other: Path | None, options: TrainingOptions) -> bool:
         """Raises if the folder holds a model that these options and images did not make."""
         manifest = self._context.from_main(
             lambda: read_manifest(self._folder) if is_model_folder(self._folder) else None
@@ -81,7 +81,7 @@ class Run:
             {**recorded, "architecture": manifest.architecture, "preprocessing": manifest.preprocessing}
         )
         config.require_agreement(options)
-        data = self._load_data(images, other, config.seed)
+        data = self._reload_data(images, other, config.seed, self._context.from_main(lambda: read_seen(self._folder)))
         # Manifests before format 3 have no digest.
         same_images = recorded.get("data_digest", data.digest) == data.digest
         if not same_images or (manifest.labels, recorded["training_pictures"]) != (data.labels, data.size):
@@ -89,28 +89,29 @@ class Run:
         return True
 
     def train(
-        self, images: Path, other: Path | None, options: TrainingOptions, resume: bool
+        self, images: Sequence[Path], other: Path | None, options: TrainingOptions, resume: bool
     ) -> tuple[Checkpoint, Dataset]:
         """Train and save the checkpoint. Return it with the held-out images."""
         context, origin = self._context, None
         if state := context.from_main(lambda: self._load_progress(resume)):
             config = state.config
             config.require_agreement(options)
+            data = self._reload_data(images, other, config.seed, state.seen)
+            if state.data_digest != data.digest:
+                raise _changed_data(images)
         else:
             origin = context.from_main(
                 lambda: load_weights(options.init, options.mean, options.std) if options.init else None
             )
             config = RunConfig.of(options, origin)
-        data = self._load_data(images, other, config.seed)
-        if state and state.data_digest != data.digest:
-            raise _changed_data(images)
-        earlier = state or origin
-        trained_on = data.fingerprints | (earlier.trained_on if earlier else frozenset())
+            seen = SeenImages(origin.trained_on, origin.held_out) if origin else SeenImages()
+            # Temporary files go beside the output, as the system's temporary folder is often in memory.
+            data = load(images, other, config.seed, seen, context, self._folder)
         trainer = Trainer(config, data, context, origin, self._folder)
         if state:
             trainer.load_state_dict(state.trainer)
             log.info("Resuming after epoch %d", len(trainer.history))
-        del state, origin, earlier  # each holds a copy of the weights
+        del state, origin  # each holds a copy of the weights
 
         where = context.device.type + (f" in {context.world_size} processes" if context.world_size > 1 else "")
         preset = config.architecture.preset
@@ -118,10 +119,10 @@ class Run:
 
         def so_far() -> Checkpoint:
             provenance = _provenance(config, trainer, data)
-            return Checkpoint(trainer.network, data.labels, trainer.preprocessing, provenance, trained_on)
+            return Checkpoint(trainer.network, data.labels, trainer.preprocessing, provenance, **data.seen._asdict())
 
         def save_progress() -> None:
-            save_state(TrainingState(config, data.digest, trained_on, trainer.state_dict()), so_far(), self._folder)
+            save_state(TrainingState(config, data.digest, data.seen, trainer.state_dict()), so_far(), self._folder)
 
         self._run_epochs(trainer, save_progress)
         network = network_from(trainer.network.cpu().plain_state_dict(), config.architecture, len(data.labels))
@@ -131,10 +132,11 @@ class Run:
             save_checkpoint(checkpoint, self._folder)
         return checkpoint, data.held_out
 
-    def _load_data(self, images: Path, other: Path | None, seed: int) -> TrainingData:
-        training, held_out = split_for_training(images, seed)
-        # The decoded images go beside the output, as the system's temporary folder is often in memory.
-        return prepare(training, held_out, self._context, self._folder, find_others(other, [*training, *held_out]))
+    def _reload_data(self, images: Sequence[Path], other: Path | None, seed: int, seen: SeenImages) -> TrainingData:
+        """Split the images as they were when the run started."""
+        if not seen.held_out and len(images) == 1 and images[0].is_dir():
+            return load_first_split(images[0], other, seed, seen, self._context, self._folder)
+        return load(images, other, seed, seen, self._context, self._folder)
 
     def _load_progress(self, resume: bool) -> TrainingState | None:
         if not (self._folder / PROGRESS_FILE).exists() or is_model_folder(self._folder):
@@ -186,14 +188,15 @@ class Run:
                 )
 
     def _remove_partial_outputs(self) -> None:
-        for name in (CHECKPOINT_FILE, ONNX_FILE):
+        for name in (CHECKPOINT_FILE, ONNX_FILE, FINGERPRINTS_FILE):
             (self._folder / name).unlink(missing_ok=True)
         for staging in self._folder.glob(f"{STAGING_PREFIX}*"):
             shutil.rmtree(staging)
 
 
-def _changed_data(folder: Path) -> UnusableData:
-    return UnusableData(f"the training images in {folder}, or in --other, are not the ones that this run started with")
+def _changed_data(sources: Sequence[Path]) -> UnusableData:
+    names = ", ".join(map(str, sources))
+    return UnusableData(f"the training images in {names}, or in --other, are not the ones that this run started with")
 
 
 def _provenance(config: RunConfig, trainer: Trainer, data: TrainingData) -> dict[str, JsonValue]:

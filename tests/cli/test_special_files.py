@@ -11,7 +11,8 @@ from contextlib import chdir, contextmanager
 
 import pytest
 
-from alexserve.datasets.folders import find_images, split_for_training
+from alexserve.datasets.folders import find_images
+from alexserve.datasets.splitting import split_for_training
 from tests.support.class_folders import write_classes
 from tests.support.images import photo
 from tests.support.processes import ALEXSERVE, error_line, run

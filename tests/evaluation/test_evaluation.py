@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from alexserve import Classifier
-from alexserve.datasets.folders import match_folders
+from alexserve.datasets.names import match_folders
 from alexserve.evaluation.evaluator import SampleResult
 from alexserve.evaluation.report import accuracy_by_share_answered, confusion
 from alexserve.evaluation.scores import auroc, score, score_classes, thresholds

@@ -7,7 +7,8 @@ import pytest
 from PIL import Image
 
 from alexserve import AlexserveError, Classifier
-from alexserve.datasets.decoded import Dataset, fingerprint
+from alexserve.datasets.copies import fingerprint
+from alexserve.datasets.decoded import Dataset
 from alexserve.engine.calibrator import Calibrator
 from alexserve.engine.probabilities import mean_of_crops
 from alexserve.export.calibration import best_temperature, calibrate

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from alexserve.datasets.folders import split_for_training
+from alexserve.datasets.splitting import split_for_training
 from alexserve.model.training.config import RunConfig, TrainingOptions
 from alexserve.model.training.data import prepare
 from alexserve.model.training.distributed import init_distributed

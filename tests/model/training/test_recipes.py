@@ -6,7 +6,7 @@ import torch
 from torch.nn.functional import grid_sample
 
 from alexserve import AlexserveError
-from alexserve.datasets.folders import split_for_training
+from alexserve.datasets.splitting import split_for_training
 from alexserve.images.preprocessing import Preprocessing
 from alexserve.model.checkpoint import network_from
 from alexserve.model.training.augmentation import Augmenter, Views

@@ -9,7 +9,8 @@ import timm
 import torch
 
 from alexserve import AlexserveError, Classifier
-from alexserve.datasets.folders import find_images, split_for_training
+from alexserve.datasets.folders import find_images
+from alexserve.datasets.splitting import split_for_training
 from alexserve.model.network import normalise
 from alexserve.model.sources import load_weights
 from alexserve.model.training.config import RunConfig, TrainingOptions
@@ -41,7 +42,7 @@ def test_train_learns_and_leaves_a_model_that_can_be_exported_again(tmp_path, ca
     assert json.loads((out / "manifest.json").read_bytes())["int8"]["check"]["checked_on"] == "held-out"
     assert labels_given(out) == list(TINTS)
     written = {path.name for path in out.iterdir()}
-    assert written == {"checkpoint.pt", "curves.svg", "manifest.json", "metrics.csv", "model.onnx"}
+    assert written == {"checkpoint.pt", "curves.svg", "fingerprints.npz", "manifest.json", "metrics.csv", "model.onnx"}
     epochs = list(csv.DictReader((out / "metrics.csv").read_text().splitlines()))
     assert (epochs[-1]["epoch"], epochs[-1]["held_out_top1"]) == ("20", "1")
 
@@ -146,7 +147,7 @@ def test_without_val_a_share_of_each_class_is_held_out(tmp_path):
 
 def test_val_is_matched_to_train_by_name(tmp_path):
     write_classes(tmp_path / "train", 2)
-    write_classes(tmp_path / "val", 1, ["turf"])
+    write_classes(tmp_path / "val", 3, ["turf"])  # the first two are copies of training images
     training, held_out = split_for_training(tmp_path, seed=0)
     assert (len(training), [example.label for example in held_out]) == (6, ["turf"])
 
@@ -161,7 +162,7 @@ def test_train_can_be_a_class(tmp_path):
     ("layout", "cause"),
     [
         ({}, "no labelled images"),
-        ({"Training": TINTS, "Test": TINTS}, "look like splits"),
+        ({"Valid": TINTS, "Test": TINTS}, "no training split"),
         ({".": ["sky"]}, "two classes"),
         ({"train": ["sky", "turf"], "val": ["blé"]}, "blé"),
     ],

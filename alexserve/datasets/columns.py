@@ -1,0 +1,148 @@
+"""Reading a CSV as spreadsheets save it, and finding its columns of paths, labels and splits."""
+
+import csv
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from io import StringIO
+from itertools import islice
+from pathlib import Path
+from typing import Final, NamedTuple
+
+from alexserve.datasets.names import normalised, split_kind
+from alexserve.errors import UnusableData
+from alexserve.images.formats.detection import SUFFIXES
+
+_DELIMITERS: Final = ",;\t|"
+_ROWS_TO_SEARCH: Final = 100
+_PATH: Final = re.compile(r"((image|img|file|photo|picture) ?)?(file ?)?(path|name|id|id code)?s?|fname")
+_LABEL: Final = re.compile(r"(label|class|category|target|species|breed|diagnosis)(s|es| ?name)?")
+_CORRECTION: Final = re.compile(r"(correct|corrected|true) ?(label|class)|corrected|correction")
+_SPLIT: Final = re.compile(r"split|set|subset|data ?set|partition|usage|is valid")
+_FLAG: Final = re.compile(r"(1([.,]0+)?|true)|0([.,]0+)?|false|", re.IGNORECASE)
+"""The first group matches a flag that is set."""
+
+
+class NoLabels(UnusableData):
+    """The table has no column of labels, or none of paths."""
+
+
+class Row(NamedTuple):
+    line: int
+    path: str
+    labels: list[str]
+    split: str
+    rank: int
+    """`predict` can write several rows for an image, from the likeliest label down. Otherwise 0."""
+
+
+class _Cells(NamedTuple):
+    line: int
+    cells: list[str]
+
+    def at(self, column: int | None) -> str:
+        return self.cells[column] if column is not None and column < len(self.cells) else ""
+
+
+def read_rows(file: Path) -> list[Row]:
+    try:
+        text = file.read_text(encoding="utf-8-sig")
+        if "\0" in text:
+            raise UnicodeError
+        table = max((_Table.find(file, text, delimiter) for delimiter in _DELIMITERS), key=_Table.fit)
+        return table.rows(list(_parse(text, table.delimiter)))
+    except UnicodeError as error:
+        raise UnusableData(f"{file} is not UTF-8 text: save it as CSV UTF-8") from error
+    except csv.Error as error:
+        raise UnusableData(f"{file} is not valid CSV, perhaps for a quote that is never closed: {error}") from error
+
+
+def _parse(text: str, delimiter: str) -> Iterator[_Cells]:
+    reader = csv.reader(StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    for cells in reader:
+        if any(cells := [cell.strip() for cell in cells]):
+            yield _Cells(reader.line_num, cells)
+
+
+def _names_an_image(cell: str) -> bool:
+    return cell[cell.rfind(".") :].lower() in SUFFIXES
+
+
+@dataclass(frozen=True)
+class _Table:
+    file: Path
+    delimiter: str
+    header: _Cells
+    """It has no cells if the table has no header."""
+    path_column: int | None
+
+    @classmethod
+    def find(cls, file: Path, text: str, delimiter: str) -> "_Table":
+        """The header is the row above the first image's name. If names lack extensions, its own words must show it."""
+        top = [row for row in islice(_parse(text, delimiter), _ROWS_TO_SEARCH) if len(row.cells) > 1]
+        first = next((row for row in top if any(map(_names_an_image, row.cells))), None)
+        above = [row for row in top if first is None or row.line < first.line]
+        headers = [row for row in above if _columns(row, _PATH) and _columns(row, _LABEL)]
+        if first is None:
+            header = headers[0] if headers else _Cells(0, [])
+            return cls(file, delimiter, header, next(iter(_columns(header, _PATH)), None))
+        columns = [column for column, cell in enumerate(first.cells) if _names_an_image(cell)]
+        column = max(columns, key=lambda column: len(first.cells[column]))  # a path says more than a name
+        headers = headers or [row for row in above if row.at(column) and sum(map(bool, row.cells)) > 1]
+        return cls(file, delimiter, headers[-1] if headers else _Cells(first.line - 1, []), column)
+
+    def fit(self) -> tuple[bool, int]:
+        return self.path_column is not None, len(self.header.cells)
+
+    def rows(self, parsed: list[_Cells]) -> list[Row]:
+        if self.path_column is None:
+            raise NoLabels(f"{self.file}: it needs a column named `path` and one named `label`")
+        header = self.header
+        body = [row for row in parsed if row.line > header.line and row.at(self.path_column)]
+        body = [row for row in body if row.cells != header.cells]  # tables that were joined repeat it
+        split, rank = self._only(_SPLIT), self._only(re.compile("rank"))
+        filled = {column for row in body for column, cell in enumerate(row.cells) if cell}
+        if not header.cells:
+            split = next((each for each in filled if all(split_kind(row.at(each)) for row in body)), None)
+        label, correction = self._only(_LABEL), self._only(_CORRECTION)
+        flags = []
+        if label is None:
+            others = sorted(filled - {self.path_column, split, correction})
+            others = [each for each in others if header.at(each)] or others
+            if len(others) == 1:
+                label = others[0]
+            elif others and header.cells and all(_FLAG.fullmatch(row.at(each)) for row in body for each in others):
+                flags = [each for each in others if header.at(each).lower() != "unlabeled"]  # Roboflow's, for none
+            elif correction is None:
+                raise NoLabels(f"{self.file}: it is not clear which column has the labels. Name that one `label`")
+
+        def labels_of(row: _Cells) -> list[str]:
+            if name := row.at(correction) or row.at(label):
+                return [name]
+            return [header.at(each) for each in flags if _is_set(row.at(each))]
+
+        def split_of(row: _Cells) -> str:
+            if normalised(header.at(split)) == "is valid":  # fastai's
+                return "valid" if _is_set(row.at(split)) else "train"
+            return row.at(split)
+
+        def rank_of(row: _Cells) -> int:
+            digits = re.match(r"\d{1,9}", row.at(rank))
+            return int(digits[0]) if digits and not row.at(correction) else 0
+
+        return [Row(row.line, row.at(self.path_column), labels_of(row), split_of(row), rank_of(row)) for row in body]
+
+    def _only(self, name: re.Pattern[str]) -> int | None:
+        columns = _columns(self.header, name)
+        if len(columns) > 1:
+            names = " and ".join(repr(self.header.at(column)) for column in columns)
+            raise UnusableData(f"the columns {names} of {self.file} could mean the same: rename the one not to use")
+        return columns[0] if columns else None
+
+
+def _columns(header: _Cells, name: re.Pattern[str]) -> list[int]:
+    return [column for column, cell in enumerate(header.cells) if cell and name.fullmatch(normalised(cell))]
+
+
+def _is_set(flag: str) -> bool:
+    return bool((match := _FLAG.fullmatch(flag)) and match[1])
