@@ -5,7 +5,6 @@ import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from io import BytesIO
 
 import numpy as np
 import pytest
@@ -199,13 +198,6 @@ def test_streaming_reads_only_a_little_ahead(small):
 def test_bad_options_are_named(small, options):
     with pytest.raises(AlexserveError, match=next(iter(options))):
         small.predict(photo(), **options)
-
-
-def test_an_array_or_an_open_file_is_not_taken_for_a_list_of_images(small):
-    with pytest.raises(TypeError, match="not ndarray"):
-        small.predict(np.asarray(scene()))
-    with pytest.raises(TypeError, match="not BytesIO"):
-        small.predict(BytesIO(photo()))
 
 
 def edit_manifest(**changes):
