@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from alexserve.classifier import Classifier
     from alexserve.client import Client
     from alexserve.engine.results import EmbeddingResult, ExplainedResult, Failure, Result, UncertainResult
+    from alexserve.evaluation.result import EvaluationResult
+    from alexserve.workflows.evaluating import evaluate
     from alexserve.workflows.exporting import export_model
     from alexserve.workflows.training import train
 
@@ -21,16 +23,20 @@ __all__ = [
     "Classifier",
     "Client",
     "EmbeddingResult",
+    "EvaluationResult",
     "ExplainedResult",
     "Failure",
     "Result",
     "UncertainResult",
+    "evaluate",
     "export_model",
     "train",
 ]
 _MODULES = {
     "Classifier": "classifier",
     "Client": "client",
+    "EvaluationResult": "evaluation.result",
+    "evaluate": "workflows.evaluating",
     "export_model": "workflows.exporting",
     "train": "workflows.training",
 }

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
 from typing import Any, Final, NamedTuple
@@ -9,7 +10,7 @@ from urllib.parse import urlencode
 
 import urllib3
 from PIL import Image
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 from pydantic_core import from_json
 
 from alexserve.base_classifier import BaseClassifier, Method, Named, Source
@@ -167,14 +168,14 @@ class Client(BaseClassifier):
         except urllib3.exceptions.HTTPError as error:
             cause = one_line(getattr(error, "reason", None) or error)
             raise Unreachable(f"no answer from {self.url}: {cause}") from error
-        if response.status == 200 and response.headers.get("Content-Type", "").startswith("application/json"):
-            return from_json(response.data)
-        try:
-            problem = Problem.model_validate_json(response.data)
-        except ValidationError:  # from a proxy, or from another kind of server
-            kind = TooLarge if response.status == 413 else BadReply
-            raise kind(f"{self.url} answered {response.status} {response.reason}, and not as alexserve does") from None
-        raise problem.as_exception()
+        with suppress(ValueError):  # not JSON
+            match reply := from_json(response.data):
+                case {"results": list()} | {"models": list()}:
+                    return reply
+                case {"code": str(code), "detail": str(detail)}:
+                    raise Problem(code=code, detail=detail).as_exception()
+        kind = TooLarge if response.status == 413 else BadReply  # from a proxy, or from another kind of server
+        raise kind(f"{self.url} answered {response.status} {response.reason}, and not as alexserve does")
 
 
 def _file_of(source: Source) -> bytes | AlexserveError:

@@ -75,7 +75,7 @@ def predict(
     exit_on_ctrl_c()
     from alexserve.cli.prediction.formats import make_format
     from alexserve.cli.prediction.output_file import open_output
-    from alexserve.cli.prediction.paths import find_inputs
+    from alexserve.cli.prediction.paths import find_inputs, without_repeats
     from alexserve.cli.prediction.run import classify
     from alexserve.cli.prediction.sorter import Sorter
     from alexserve.engine.tasks import Predict, Uncertainty
@@ -83,6 +83,8 @@ def predict(
     given = {name: value for name, value in given.items() if value is not None}
     sampling = uncertainty or bool(given.keys() & {"samples", "seed"})
     options, inputs = (UncertaintyOptions if sampling else PredictOptions).checked(**given), find_inputs(paths)
+    if output or "-" in paths:  # `find` lists a folder, and then each file in it
+        inputs = without_repeats(inputs)
     format_name = format_name or _FORMAT_BY_SUFFIX.get(output.suffix.lower() if output else "", "table")
     min_probability = MIN_PROBABILITY if min_probability is None else min_probability
     with open_engine(model, device, precision) as engine, ExitStack() as stack:

@@ -60,7 +60,8 @@ def contents(folder):
 
 
 @pytest.mark.parametrize(
-    "listing", ["\n".join(NAMES), "\ufeff" + "\r\n".join(NAMES) + "\r\n\r\n", "\0".join(NAMES) + "\0", "in\n"]
+    "listing",
+    ["\n".join(NAMES), "\ufeff" + "\r\n".join(NAMES) + "\r\n\r\n", "\0".join(NAMES) + "\0", "in\nin/a\n./in/a/x.jpg\n"],
 )
 def test_a_dash_reads_paths(command, listing):
     assert filenames(command("- --format=jsonl", listing)) == NAMES

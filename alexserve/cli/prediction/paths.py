@@ -37,6 +37,13 @@ def find_inputs(arguments: Sequence[str]) -> list[Input]:
     return inputs
 
 
+def without_repeats(inputs: Sequence[Input]) -> list[Input]:
+    unique: dict[str, Input] = {}
+    for each in inputs:
+        unique.setdefault(each.absolute, each)
+    return list(unique.values())
+
+
 def _inputs_at(path: str) -> Iterator[Input]:
     if not os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises for a name that is too long)
         yield Input(path)

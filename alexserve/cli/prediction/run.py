@@ -57,14 +57,11 @@ def classify(
 
 
 def _still_to_do(inputs: Sequence[Input], output: OutputFile) -> tuple[list[Input], list[bool]]:
-    """The inputs that have no entry yet, each once, and whether each of the others failed."""
-    unique: dict[str, Input] = {}
-    for each in inputs:
-        unique.setdefault(each.absolute, each)
-    done = output.failed_by_path
-    if earlier := [done[path] for path in unique if path in done]:
-        log.info("Resuming after %d of %d images", len(earlier), len(unique))
-    return [each for path, each in unique.items() if path not in done], earlier
+    """The inputs that have no entry yet, and whether each of the others failed."""
+    outcomes = [output.failed_by_path.get(each.absolute) for each in inputs]
+    if earlier := [failed for failed in outcomes if failed is not None]:
+        log.info("Resuming after %d of %d images", len(earlier), len(inputs))
+    return [each for each, failed in zip(inputs, outcomes, strict=True) if failed is None], earlier
 
 
 def _counted(answers: Iterable[T], done: int, total: int) -> Iterator[T]:
