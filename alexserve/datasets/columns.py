@@ -50,15 +50,15 @@ def read_rows(file: Path) -> list[Row]:
         if "\0" in text:
             raise UnicodeError
         table = max((_Table.find(file, text, delimiter) for delimiter in _DELIMITERS), key=_Table.fit)
-        return table.rows(list(_parse(text, table.delimiter)))
+        return table.rows(list(_parse(text, table.delimiter, strict=True)))
     except UnicodeError as error:
         raise UnusableData(f"{file} is not UTF-8 text: save it as CSV UTF-8") from error
     except csv.Error as error:
         raise UnusableData(f"{file} is not valid CSV, perhaps for a quote that is never closed: {error}") from error
 
 
-def _parse(text: str, delimiter: str) -> Iterator[_Cells]:
-    reader = csv.reader(StringIO(text), delimiter=delimiter, skipinitialspace=True)
+def _parse(text: str, delimiter: str, strict: bool = False) -> Iterator[_Cells]:
+    reader = csv.reader(StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict)
     for cells in reader:
         if any(cells := [cell.strip() for cell in cells]):
             yield _Cells(reader.line_num, cells)

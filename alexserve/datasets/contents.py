@@ -23,7 +23,7 @@ class Reason(StrEnum):
 
     NO_IMAGES = "Folders with no images in a format that is read"
     UNLABELLED = "Folders of images with no labels"
-    OUTSIDE = "Folders and files outside the splits"
+    OUTSIDE = "Folders and files outside the splits in use"
     LOOSE = "Loose files, in no class folder"
     UNSUPPORTED = "Files in formats that are not read"
     SYSTEM = "System files, thumbnails and recycle bins"

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Final
 
@@ -15,6 +16,7 @@ from alexserve.datasets.names import (
     match_names,
     path_text,
     split_kind,
+    suggests_any_images,
     suggests_no_labels,
 )
 from alexserve.datasets.tables import is_table, read_table
@@ -33,13 +35,15 @@ def read_folder(contents: Contents, labels: Sequence[str] = ()) -> None:
 
 class _Layout:
     def __init__(self, contents: Contents, labels: Sequence[str]) -> None:
-        self._contents, self._labels, self._walker = contents, labels, Walker()
+        self._contents, self._labels, self._walker = contents, list(labels), Walker()
         self._class_folders: list[tuple[str, Path, Path]] = []
         """The split, the folder that names the class, and the folder that has its images."""
 
     def read(self) -> None:
         top = self._unwrap(self._contents.root)
         if splits := self._splits_among(_image_folders(top)):
+            classes = [_image_folders(self._wrappers(split)[-1]) for split in splits]
+            self._labels += [folder_label(each) for folders in classes if len(folders) > 1 for each in folders]
             for entry in self._walker.entries(top):
                 if entry in splits:
                     self._contents.split_folders[name := path_text(entry.name)] = entry
@@ -52,21 +56,26 @@ class _Layout:
         self._list_images()
 
     def _unwrap(self, folder: Path) -> Path:
-        """Go down through folders that only hold another, as in `seg_train/seg_train/` or most archives."""
-        for _ in range(_MAX_WRAPPERS):
-            if (inner := self._wrapped_in(folder)) is None:
-                break
-            self._contents.left_out[Reason.LOOSE] += (path for path in self._walker.entries(folder) if path != inner)
-            folder = inner
-        return folder
+        wrappers = self._wrappers(folder)
+        for outer, inner in pairwise(wrappers):
+            self._contents.left_out[Reason.LOOSE] += (path for path in self._walker.entries(outer) if path != inner)
+        return wrappers[-1]
 
-    def _wrapped_in(self, folder: Path) -> Path | None:
-        match _image_folders(folder):
-            case [inner] if not self._is_label(inner) and not is_plain_split_name(inner.name):
-                return inner if _tables(inner) or (_image_folders(inner) and not _tables(folder)) else None
-            case [inner] if split_kind(inner.name) and split_kind(folder.name) and folder != self._contents.root:
-                return inner
-        return None
+    def _wrappers(self, folder: Path) -> list[Path]:
+        """The way down through folders that only hold another, as in `seg_train/seg_train/` or most archives."""
+        folders = [folder]
+        while len(inside := _image_folders(folders[-1])) == 1 and self._wraps(folders[-1], inside[0]):
+            if len(folders) == _MAX_WRAPPERS:
+                break
+            folders += inside
+        return folders
+
+    def _wraps(self, outer: Path, inner: Path) -> bool:
+        if (kind := split_kind(inner.name)) and kind == split_kind(outer.name) and outer != self._contents.root:
+            return True
+        if self._is_label(inner) or is_plain_split_name(inner.name):
+            return False
+        return bool(_tables(inner) or (_image_folders(inner) and not _tables(outer)))
 
     def _is_label(self, folder: Path) -> bool:
         return None not in match_names([folder_label(folder)], self._labels).values()
@@ -75,7 +84,7 @@ class _Layout:
         """Empty if they are classes, as `train`, `test_tube` and `train_station` can be."""
         named = [each for each in folders if split_kind(each.name)]
         rest = [each for each in folders if each not in named and not suggests_no_labels(each.name)]
-        labelled = [each for each in named if _image_folders(each) or _tables(each)]
+        labelled = [each for each in named if _image_folders(inner := self._wrappers(each)[-1]) or _tables(inner)]
         plain = [each for each in labelled if is_plain_split_name(each.name)]
         plain_kinds, kinds = ({split_kind(each.name) for each in group} for group in (plain, labelled))
         if len(plain_kinds) > 1 or "val" in plain_kinds or (len(kinds) > 1 and len(rest) <= len(labelled)):
@@ -93,8 +102,8 @@ class _Layout:
         folders, left_out = _image_folders(folder), self._contents.left_out
         flat_splits = all(split_kind(each.name) or suggests_no_labels(each.name) for each in folders)
         flat_splits &= len({split_kind(each.name) for each in folders} - {None}) > 1
-        no_classes = flat_splits or (len(folders) < 2 and not any(map(self._is_label, folders)))
-        if no_classes and self._read_tables(split, folder):
+        no_classes = len(folders) < 2 or flat_splits or any(suggests_any_images(each.name) for each in folders)
+        if no_classes and not any(map(self._is_label, folders)) and self._read_tables(split, folder):
             return
         if flat_splits:
             raise UnusableData(
@@ -107,7 +116,7 @@ class _Layout:
         for entry in self._walker.entries(folder):
             if not entry.is_dir():
                 left_out[Reason.LOOSE].append(entry)
-            elif entry.name == UNSURE:
+            elif entry.name == UNSURE and has_images(entry):
                 left_out[Reason.UNLABELLED].append(entry)
             else:
                 self._class_folders.append((split, entry, entry))
@@ -127,7 +136,13 @@ class _Layout:
             except NoLabels as error:
                 log.warning("Skipping %s", error)
         if read:
-            used = {part for path, _ in self._contents.examples for part in (path, *path.parents)}.union(read)
+            log.info("The labels are in %s", listed([self._contents.shown(table) for table in read]))
+            rows = [path for path, _ in self._contents.examples] + list(chain(*self._contents.left_out.values()))
+            used = {
+                *read,
+                *rows,
+                *(parent for each in {path.parent for path in rows} for parent in (each, *each.parents)),
+            }
             self._contents.left_out[Reason.UNLISTED] += (
                 path for path in self._walker.entries(folder) if path not in used
             )

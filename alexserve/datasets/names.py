@@ -39,6 +39,11 @@ def suggests_no_labels(name: str) -> bool:
     return not _NOT_CLASSES.isdisjoint(_words(name))
 
 
+def suggests_any_images(name: str) -> bool:
+    """For a folder that a table's paths may lead into, such as `images` or `images_part_1`."""
+    return not {"images", "imgs", "img"}.isdisjoint(_words(name))
+
+
 def _words(name: str) -> list[str]:
     return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
 
@@ -73,4 +78,4 @@ def match_folders(
 
 
 def normalised(name: str) -> str:
-    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFC", name).casefold()).strip()
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip(" .")

@@ -16,7 +16,7 @@ from alexserve.storage import STAGING_PREFIX
 
 @contextmanager
 def open_data_set(source: Path, labels: Sequence[str] = (), scratch: Path | None = None) -> Iterator[Contents]:
-    """Read a folder, an archive or a table. `labels` are the model's, if there is one.
+    """Read a folder, an archive or a table. `labels` are those already known, such as a model's.
 
     An archive is unpacked for the length of the block, under `scratch` or else in the system's temporary folder.
     """
@@ -36,7 +36,10 @@ def open_data_set(source: Path, labels: Sequence[str] = (), scratch: Path | None
             raise UnusableData(f"{source} is not a folder, a zip, a tar or a CSV. Save a spreadsheet as CSV UTF-8")
         if not contents.splits:
             describe(contents)
-            raise UnusableData(f"{source} has no labelled images: put each class in a folder of its own inside it")
+            advice = (
+                "each row needs a path and a label" if is_table(source) else "put each class in a folder of its own"
+            )
+            raise UnusableData(f"{source} has no labelled images: {advice}")
         for examples in contents.splits.values():
             examples.sort(key=lambda example: example.label)
         yield contents

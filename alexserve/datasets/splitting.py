@@ -12,7 +12,7 @@ from alexserve.datasets.contents import Contents, Example
 from alexserve.datasets.copies import Signature, group_copies
 from alexserve.datasets.decoded import read_signatures
 from alexserve.datasets.description import count, describe, listed
-from alexserve.datasets.names import SplitKind, match_names
+from alexserve.datasets.names import SplitKind, match_names, split_kind
 from alexserve.datasets.reader import open_data_set
 from alexserve.datasets.seen import SeenImages
 from alexserve.errors import UnusableData
@@ -97,15 +97,21 @@ def match_classes(training: Iterable[str], held_out: Iterable[str]) -> dict[str,
 
 def _list_images(data_sets: Sequence[Contents]) -> list[_Image]:
     """Every class gets the spelling that it first had. Test splits are listed only to keep them out of other sets."""
+    parts: list[tuple[SplitKind, int, list[Example]]] = []
+    for source, contents in enumerate(data_sets):
+        used = contents.find("train"), contents.find("val")
+        for name, examples in contents.splits.items():
+            if name not in used:
+                log.info("Not training on %s of %s", name, contents.source)
+            kind = split_kind(name) or "train"
+            if name in used or (kind == "test" and len(data_sets) > 1):
+                parts.append((kind, source, examples))
     images: list[_Image] = []
-    kinds: list[SplitKind] = ["train", "val", "test"] if len(data_sets) > 1 else ["train", "val"]
-    for kind in kinds:
-        for source, contents in enumerate(data_sets):
-            examples = [] if (name := contents.find(kind)) is None else contents.splits[name]
-            labels = sorted({each.label for each in images})
-            matches = match_names((label for _, label in examples), labels)
-            spellings = {name: name if index is None else labels[index] for name, index in matches.items()}
-            images += (_Image(path, spellings[label], source, kind) for path, label in examples)
+    for kind, source, examples in sorted(parts, key=lambda part: part[0] != "train"):
+        labels = sorted({each.label for each in images})
+        matches = match_names((label for _, label in examples), labels)
+        spellings = {name: name if index is None else labels[index] for name, index in matches.items()}
+        images += (_Image(path, spellings[label], source, kind) for path, label in examples)
     if not (training := {each.label for each in images if each.kind == "train"}):
         raise UnusableData(f"{data_sets[0].source} has no training split, only {listed(list(data_sets[0].splits))}")
     match_classes(training, (each.label for each in images if each.kind == "val"))

@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 _SAMPLE_ROWS: Final = 20
 _IMPLIED_SUFFIXES: Final = (".jpg", ".jpeg", ".png", ".tif", ".JPG", ".JPEG", ".PNG")
+_WHOLE_NUMBER: Final = re.compile(r"\A(\d+)[.,]0+\Z")  # as pandas and spreadsheets may write it
 _FORMULA_GUARD: Final = re.compile(r"\A'(?=\s*[=+\-@])")
 _ESCAPED_CONTROL: Final = re.compile(r"\\([nrt]|x[01][0-9a-f]|x7f|u20[26][0-9a-f])")
 _ESCAPED_BYTE: Final = re.compile(r"\\x([89a-f][0-9a-f])")
@@ -32,13 +33,13 @@ def read_table(file: Path, contents: Contents, split: str, labels: Sequence[str]
     """Add the table's images to `contents`. They go in `split`, unless a column gives theirs."""
     rows = read_rows(file)
     folder = _images_folder(file, rows) if rows else file.parent
-    spellings = _spellings((label for row in rows for label in row.labels), labels)
-    splits = _split_names(file, rows, split)
+    located = [(row, _locate(folder, row.path)) for row in rows]
+    contents.left_out[Reason.MISSING] += dict.fromkeys(folder / row.path for row, path in located if not path)
+    found = sorted(((row, path) for row, path in located if path), key=lambda pair: pair[0].rank)
+    spellings = _spellings((label for row, _ in found for label in row.labels), labels)
+    splits = _split_names(file, [row for row, _ in found], split)
     chosen: dict[Path, Row] = {}
-    for row in sorted(rows, key=lambda row: row.rank):
-        if (path := _locate(folder, row.path)) is None:
-            contents.left_out[Reason.MISSING].append(folder / row.path)
-            continue
+    for row, path in found:
         row = row._replace(labels=[spellings[label] for label in row.labels], split=splits[row.split])
         first = chosen.setdefault(path, row)
         if first.rank == row.rank and (first.labels, first.split) != (row.labels, row.split):
@@ -48,7 +49,6 @@ def read_table(file: Path, contents: Contents, split: str, labels: Sequence[str]
             contents.add(chosen[path].split, Example(path, names[0]))
         else:
             contents.left_out[Reason.SEVERAL_LABELS if names else Reason.NO_LABEL].append(path)
-    contents.left_out[Reason.MISSING] = list(dict.fromkeys(contents.left_out[Reason.MISSING]))
 
 
 def _images_folder(file: Path, rows: Sequence[Row]) -> Path:
@@ -89,7 +89,7 @@ def _readings(cell: str) -> Iterator[str]:
     unescaped = _ESCAPED_BYTE.sub(lambda match: chr(0xDC00 + int(match[1], 16)), _unescaped(cell))
     for name in (unescaped, cell.replace("\\", "/")):
         yield from (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name))
-    yield from (cell + suffix for suffix in _IMPLIED_SUFFIXES)
+    yield from (_WHOLE_NUMBER.sub(r"\1", cell) + suffix for suffix in _IMPLIED_SUFFIXES)
 
 
 def _unescaped(cell: str) -> str:
@@ -100,8 +100,11 @@ def _unescaped(cell: str) -> str:
 def _spellings(cells: Iterable[str], labels: Sequence[str]) -> dict[str, str]:
     """Map each cell to a label. `Roses`, typed once among many `roses`, is the same class."""
     known, commonest, spellings = set(labels), dict[str, str](), {}
-    for cell, _ in Counter(cells).most_common():
-        label = cell if cell in known else unicodedata.normalize("NFC", _unescaped(cell))
+    counts = Counter(cells)
+    numbered = all(cell.isdecimal() or _WHOLE_NUMBER.match(cell) for cell in counts)
+    for cell, _ in counts.most_common():
+        plain = _WHOLE_NUMBER.sub(r"\1", cell) if numbered else unicodedata.normalize("NFC", _unescaped(cell))
+        label = cell if cell in known else plain
         usual = commonest.setdefault(normalised(label), label)
         spellings[cell] = label if label in known else usual
         if spellings[cell] != label:
@@ -110,13 +113,8 @@ def _spellings(cells: Iterable[str], labels: Sequence[str]) -> dict[str, str]:
 
 
 def _split_names(file: Path, rows: Sequence[Row], default: str) -> dict[str, str]:
-    """Map each cell to its split's first spelling. A column that names no split at all is about something else."""
-    lines = {row.split: row.line for row in reversed(rows)}
-    if not any(map(split_kind, lines)):
-        return dict.fromkeys(lines, default)
-    first: dict[str, str] = {}
-    for cell, line in sorted(lines.items(), key=lambda item: item[1]):
-        if not split_kind(cell):
-            raise UnusableData(f"line {line} of {file} has the split {cell!r}: use train, val or test")
-        first.setdefault(normalised(cell), cell)
-    return {cell: first[normalised(cell)] for cell in lines}
+    """Map each cell to a split. A column that names no split at all is about something else."""
+    kinds = {cell: split_kind(cell) for cell in {row.split for row in rows}}
+    if any(kinds.values()) and (odd := next((row for row in rows if not kinds[row.split]), None)):
+        raise UnusableData(f"line {odd.line} of {file} has the split {odd.split!r}: use train, val or test")
+    return {cell: kind or default for cell, kind in kinds.items()}

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from alexserve.datasets.contents import Example
+from alexserve.datasets.contents import Contents, Example
 from alexserve.datasets.copies import Signature, fingerprint
 from alexserve.datasets.decoded import OTHER, Dataset, decode_examples, find_others, read_signatures
 from alexserve.datasets.description import describe
@@ -74,9 +74,12 @@ def load(
 ) -> TrainingData:
     """Read, split and decode the data sets. `seen` is what the weights have seen so far."""
     with ExitStack() as stack:
-        data_sets = [stack.enter_context(open_data_set(source, scratch=cache)) for source in sources]
-        for contents in data_sets if context.is_main else ():
-            describe(contents)
+        data_sets: list[Contents] = []
+        for source in sources:
+            labels = sorted({label for contents in data_sets for _, label in contents.examples})
+            data_sets.append(stack.enter_context(open_data_set(source, labels, cache)))
+            if context.is_main:
+                describe(data_sets[-1])
         others = find_others(other, (example for contents in data_sets for example in contents.examples))
         training, held_out, copies = split_data_sets(data_sets, seed, seen, partial(_shared_signatures, context))
         data = prepare(training, held_out, context, cache, others)
