@@ -1,4 +1,4 @@
-"""Decodes a file to the central 256 x 256 of the image. Training, export and serving all use this decoder."""
+"""Decodes a file to the central square of the image. Training, export and serving all use this decoder."""
 
 import os
 import struct
@@ -18,7 +18,7 @@ from alexserve.images.formats.reader import ImageFile, Reader, TooManyParts, req
 from alexserve.images.formats.tiff_tags import exif_orientation
 from alexserve.images.isolation import run_in_subprocess
 from alexserve.images.pixel_budget import BYTES_PER_PIXEL, PixelBudget, max_decode_bytes
-from alexserve.images.preprocessing import IMAGE_SIZE, Box, Pixels
+from alexserve.images.preprocessing import ALEXNET_PREPROCESSING, IMAGE_SIZE, Box, Pixels, Preprocessing
 from alexserve.images.resizing import resize
 from alexserve.options import MAX_MEGAPIXELS
 
@@ -88,9 +88,9 @@ class Decoder:
         self._max_pixels = round(max_megapixels * 1e6)
         self._budget = PixelBudget(self._max_pixels)
 
-    def decode(self, source: ImageSource, side: int = IMAGE_SIZE) -> Decoded:
-        """The central square, scaled to `side`. Raises `UnreadableImage` or `TooLarge`."""
-        return self._render(source, partial(_central_square, side))
+    def decode(self, source: ImageSource, preprocessing: Preprocessing = ALEXNET_PREPROCESSING) -> Decoded:
+        """The square that the crops are cut from. Raises `UnreadableImage` or `TooLarge`."""
+        return self._render(source, partial(_central_square, preprocessing), preprocessing.resize)
 
     def preview(self, source: ImageSource) -> Preview:
         """A JPEG of the whole upright sRGB image on white, at most 1,024 pixels on its long side."""
@@ -113,13 +113,13 @@ class Decoder:
         except Exception:  # decoding will fail just as quickly
             return _MIN_SECONDS
 
-    def _render(self, source: ImageSource, render: Callable[[_Frame], _Output]) -> _Output:
+    def _render(self, source: ImageSource, render: Callable[[_Frame], _Output], side: int = IMAGE_SIZE) -> _Output:
         if isinstance(source, Image.Image):
             with _translate_errors("image"):
                 _require_within_limits(source.size, self._max_pixels)
                 source.load()  # first, because loading rotates a TIFF upright and finds EXIF at the end of a PNG
                 return render(_Frame(source, _orientation_of(source), source.size))
-        with _inspected(source, self._max_pixels) as reader:
+        with _inspected(source, side, self._max_pixels) as reader:
             if (memory := reader.peak_bytes()) <= _MAX_BYTES_IN_THIS_PROCESS and not reader.exceeds_pillows_limit():
                 with self._budget.holding(round(memory / BYTES_PER_PIXEL)):
                     return _load_and_render(reader, render)
@@ -128,7 +128,7 @@ class Decoder:
             portable = stream.getvalue() if isinstance(stream, BytesIO) else Path(os.fsdecode(source)).resolve()
             memory += _SUBPROCESS_BYTES + (len(portable) if isinstance(portable, bytes) else 0)
             with self._budget.holding(round(memory / BYTES_PER_PIXEL)):
-                return run_in_subprocess(partial(_render_large_file, portable, render, self._max_pixels))
+                return run_in_subprocess(partial(_render_large_file, portable, render, side, self._max_pixels))
 
 
 def _require_within_limits(size: tuple[int, int], max_pixels: int) -> None:
@@ -142,10 +142,10 @@ def _require_within_limits(size: tuple[int, int], max_pixels: int) -> None:
         )
 
 
-def _render_large_file(source: bytes | Path, render: Callable[[_Frame], _Output], max_pixels: int) -> _Output:
+def _render_large_file(source: bytes | Path, render: Callable[[_Frame], _Output], side: int, max_pixels: int) -> _Output:
     """Runs in a subprocess, so it can turn off Pillow's process-wide pixel limit and rely on ours."""
     Image.MAX_IMAGE_PIXELS = None
-    with _inspected(source, max_pixels) as reader:
+    with _inspected(source, side, max_pixels) as reader:
         return _load_and_render(reader, render)
 
 
@@ -168,11 +168,11 @@ def _format(file: ImageFile) -> str:
 
 
 @contextmanager
-def _inspected(source: str | os.PathLike[str] | bytes, max_pixels: int) -> Iterator[Reader]:
+def _inspected(source: str | os.PathLike[str] | bytes, side: int, max_pixels: int) -> Iterator[Reader]:
     with _translate_errors("file"), _opened(source) as stream:
         name = _format(file := ImageFile(stream))
         with _translate_errors(f"{name} file"):
-            reader = READERS[name](file)
+            reader = READERS[name](file, side)
             _require_within_limits(reader.size, max_pixels)
             reader.inspect()
             require_bytes("decoding the image", round(reader.peak_bytes()), max_decode_bytes(max_pixels))
@@ -207,12 +207,13 @@ def _load_and_render(reader: Reader, render: Callable[[_Frame], _Output]) -> _Ou
         image.close()  # frees the pixels even if a traceback keeps the image
 
 
-def _central_square(side: int, frame: _Frame) -> Decoded:
-    left, top, right, bottom = (edge / frame.reduction for edge in _central_box(frame.size, side, frame.orientation))
-    pixels = resize(frame.image, (left, top, right, bottom), (side, side))
+def _central_square(preprocessing: Preprocessing, frame: _Frame) -> Decoded:
+    box, side = _central_box(frame.size, preprocessing, frame.orientation), preprocessing.resize
+    left, top, right, bottom = (edge / frame.reduction for edge in box)
+    pixels = resize(frame.image, (left, top, right, bottom), (side, side), preprocessing.interpolation)
     if frame.orientation.upright is not None:
         pixels = np.asarray(Image.fromarray(pixels).transpose(frame.orientation.upright))
-    return Decoded(pixels, _central_box(frame.upright_size, side, _Orientation()))
+    return Decoded(pixels, _central_box(frame.upright_size, preprocessing, _Orientation()))
 
 
 def _preview(frame: _Frame) -> Preview:
@@ -226,9 +227,11 @@ def _preview(frame: _Frame) -> Preview:
     return Preview(file.getvalue(), *frame.upright_size)
 
 
-def _central_box(size: tuple[int, int], side: int, orientation: _Orientation) -> Box:
-    left, right = _central_span(size[0], min(size), side, orientation.reverses_x)
-    top, bottom = _central_span(size[1], min(size), side, orientation.reverses_y)
+def _central_box(size: tuple[int, int], preprocessing: Preprocessing, orientation: _Orientation) -> Box:
+    if preprocessing.squash:
+        return 0, 0, *size
+    left, right = _central_span(size[0], min(size), preprocessing, orientation.reverses_x)
+    top, bottom = _central_span(size[1], min(size), preprocessing, orientation.reverses_y)
     return left, top, right, bottom
 
 
@@ -241,10 +244,11 @@ def _orientation_of(image: Image.Image) -> _Orientation:
         return _Orientation()
 
 
-def _central_span(length: int, short_length: int, side: int, reverses: bool) -> tuple[float, float]:
-    """The part of one axis that torchvision's Resize and CenterCrop would keep of the upright image."""
+def _central_span(length: int, short_length: int, preprocessing: Preprocessing, reverses: bool) -> tuple[float, float]:
+    """The square's part of one axis. Its centre crop is what torchvision would cut from the upright image."""
+    side = preprocessing.resize
     scaled = int(side * length / short_length)
-    start = round((scaled - side) / 2)
+    start = preprocessing.centre_offset(scaled) - preprocessing.centre_offset(side)
     if reverses:
         start = scaled - side - start
     return length * start / scaled, length * (start + side) / scaled

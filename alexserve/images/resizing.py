@@ -1,40 +1,52 @@
-"""Resizes a region of an image to sRGB pixels, with an antialiased bilinear filter."""
+"""Resizes a region of an image to sRGB pixels, with an antialiased filter."""
 
 import math
 from importlib.util import find_spec
-from typing import Final
+from typing import Final, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from alexserve.images.colour import ColourConverter
-from alexserve.images.preprocessing import Box, Pixels
+from alexserve.images.preprocessing import Box, Interpolation, Pixels
 
 _BAND_PIXELS: Final = 1 << 21
-_FILTER: Final = Image.Resampling.BILINEAR
 _HAS_SIMD_RESIZER: Final = find_spec("cykooz_resizer") is not None  # it has no wheels for Linux on ARM
 
 
-def resize(image: Image.Image, box: Box, size: tuple[int, int]) -> Pixels:
+class _Filter(NamedTuple):
+    pillow: Image.Resampling
+    simd_name: str
+    radius: int
+
+
+_FILTERS: Final = {
+    "bilinear": _Filter(Image.Resampling.BILINEAR, "bilinear", 1),
+    "bicubic": _Filter(Image.Resampling.BICUBIC, "catmull_rom", 2),
+    "lanczos": _Filter(Image.Resampling.LANCZOS, "lanczos3", 3),
+}
+
+
+def resize(image: Image.Image, box: Box, size: tuple[int, int], interpolation: Interpolation = "bilinear") -> Pixels:
     left, top, right, bottom = box
-    width = size[0]
-    reach = (right - left) / width + 1  # how far the filter reads beyond the box
+    width, kernel = size[0], _FILTERS[interpolation]
+    reach = kernel.radius * ((right - left) / width + 1)  # how far the filter reads beyond the box
     x0, y0 = max(0, math.floor(left - reach)), max(0, math.floor(top - reach))
     x1, y1 = min(image.width, math.ceil(right + reach)), min(image.height, math.ceil(bottom + reach))
     left, top, right, bottom = left - x0, top - y0, right - x0, bottom - y0
     rows, colours = max(1, _BAND_PIXELS // (x1 - x0)), ColourConverter(image)
     if y1 - y0 <= rows and _HAS_SIMD_RESIZER:
-        return _simd_resize(colours.convert(crop(image, (x0, y0, x1, y1))), (left, top, right, bottom), size)
+        return _simd_resize(colours.convert(crop(image, (x0, y0, x1, y1))), (left, top, right, bottom), size, kernel)
 
     # Work on one band of rows at a time, so that a huge image is never copied whole.
     column = None
     for y in range(y0, y1, rows):
         band = colours.convert(crop(image, (x0, y, x1, min(y + rows, y1))))
-        band = band.resize((width, band.height), _FILTER, (left, 0, right, band.height))
+        band = band.resize((width, band.height), kernel.pillow, (left, 0, right, band.height))
         column = column or Image.new(band.mode, (width, y1 - y0))
         column.paste(band, (0, y - y0))
     assert column
-    return np.asarray(column.resize(size, _FILTER, (0, top, width, bottom)).convert("RGB"))
+    return np.asarray(column.resize(size, kernel.pillow, (0, top, width, bottom)).convert("RGB"))
 
 
 def crop(image: Image.Image, box: tuple[int, int, int, int]) -> Image.Image:
@@ -43,7 +55,7 @@ def crop(image: Image.Image, box: tuple[int, int, int, int]) -> Image.Image:
     return image.resize((right - left, bottom - top), Image.Resampling.NEAREST, box)
 
 
-def _simd_resize(image: Image.Image, box: Box, size: tuple[int, int]) -> Pixels:
+def _simd_resize(image: Image.Image, box: Box, size: tuple[int, int], kernel: _Filter) -> Pixels:
     """Matches Pillow's filter to within rounding, in a third of the time."""
     from cykooz_resizer import CropBox, FilterType, ImageData, PixelType, ResizeAlg, ResizeOptions, Resizer
 
@@ -54,6 +66,7 @@ def _simd_resize(image: Image.Image, box: Box, size: tuple[int, int]) -> Pixels:
     source, scaled = ImageData(*image.size, kind, content), ImageData(*size, kind)
     # Round down, because the resizer refuses a box that floating-point error has pushed past the edge.
     area = CropBox(left, top, math.floor((right - left) * 2**20) / 2**20, math.floor((bottom - top) * 2**20) / 2**20)
-    Resizer().resize(source, scaled, ResizeOptions(ResizeAlg.convolution(FilterType.bilinear), False, area))
+    algorithm = ResizeAlg.convolution(getattr(FilterType, kernel.simd_name))
+    Resizer().resize(source, scaled, ResizeOptions(algorithm, False, area))
     pixels = np.frombuffer(scaled.get_buffer(), np.uint8).reshape(size[1], size[0], -1)
     return pixels.repeat(3, axis=2) if image.mode == "L" else pixels

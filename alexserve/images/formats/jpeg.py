@@ -29,8 +29,6 @@ _END: Final = b"\xff\xd9"
 _MODES: Final = {1: ("L", "GRAY"), 3: ("RGBX", "RGBX"), 4: ("CMYK", "CMYK")}  # Pillow's name, and simplejpeg's
 _SEARCH_BLOCK: Final = 1 << 15
 _MAX_HEADER: Final = 1 << 18  # without its metadata
-# libjpeg can decode at 1/2, 1/4 or 1/8 size. Stay at twice the target size or more, so that the resize can antialias.
-_MIN_SIDE: Final = 2 * IMAGE_SIZE
 
 
 class JpegReader(Reader):
@@ -66,7 +64,9 @@ class JpegReader(Reader):
         areas = [(factors >> 4) * (factors & 15) for factors in frame[7::3][:count]]
         self._samples_per_pixel = sum(areas) / max(areas)
         if marker != _LOSSLESS:
-            self.reduction = next((times for times in (8, 4, 2) if min(self.size) >= times * _MIN_SIDE), 1)
+            # libjpeg can decode at 1/2, 1/4 or 1/8 size. Keep twice the target size, so that the resize can antialias.
+            min_side = 2 * max(self.target_side, IMAGE_SIZE)
+            self.reduction = next((times for times in (8, 4, 2) if min(self.size) >= times * min_side), 1)
 
     def _note_metadata(self, marker: int, start: int, length: int) -> None:
         head = self.file.at(start, min(length, 14))

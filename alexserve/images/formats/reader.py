@@ -14,6 +14,7 @@ from typing import BinaryIO, Final
 from PIL import Image
 
 from alexserve.errors import TooLarge
+from alexserve.images.preprocessing import IMAGE_SIZE
 
 MAX_METADATA: Final = 1 << 24
 _MAX_PARTS: Final = 1 << 16
@@ -88,8 +89,9 @@ class Reader(ABC):
     seconds_per_pixel = 1e-8
     seconds_per_byte = 1e-8
 
-    def __init__(self, file: ImageFile) -> None:
-        self.file = file
+    def __init__(self, file: ImageFile, target_side: int = IMAGE_SIZE) -> None:
+        """`target_side` is what the short side will be scaled to. Some codecs can skip finer detail."""
+        self.file, self.target_side = file, target_side
         self.read_header()
 
     @abstractmethod
