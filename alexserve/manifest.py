@@ -12,10 +12,21 @@ from typing import Annotated, Final, Literal, Self
 import numpy as np
 import onnx
 from onnx import numpy_helper
-from pydantic import Field, JsonValue, PlainSerializer, PlainValidator, PositiveFloat, ValidationError, model_validator
+from pydantic import (
+    Discriminator,
+    Field,
+    JsonValue,
+    NonNegativeInt,
+    PlainSerializer,
+    PlainValidator,
+    PositiveFloat,
+    Tag,
+    ValidationError,
+    model_validator,
+)
 
 from alexserve.errors import UnusableModel, first_fault
-from alexserve.images.preprocessing import Preprocessing
+from alexserve.images.preprocessing import CROP_SIZE, IMAGE_SIZE, Preprocessing
 from alexserve.model.architecture import Architecture, Weights
 from alexserve.options import CropCount, Precision
 from alexserve.storage import Record, require_known_format
@@ -95,14 +106,38 @@ class PrecisionCheck(Record):
     top1_loss: float | None
 
 
-class Int8(Record):
-    ranges: dict[str, PositiveFloat]
+Activations = dict[str, Array]
+"""For values in a graph, each channel's minimum, maximum and mean: [3, channels]."""
+
+
+class Quantisation(Record):
+    """What int8 graphs are built from, besides the weights. An AlexNet has `ranges`, and others have `activations`."""
+
+    ranges: dict[str, PositiveFloat] = Field(default_factory=dict)
     """The largest activation that each convolution and each normalisation is expected to give."""
+    activations: Activations = Field(default_factory=dict)
+
+
+class Int8(Quantisation):
     check: PrecisionCheck
+
+
+class OnnxNetwork(Record):
+    """A network that is not an AlexNet, so that only `model.onnx` describes its layers."""
+
+    name: str
+    multiplications: NonNegativeInt
+    """For one crop, roughly."""
+    dropout: float = Field(ge=0, lt=1)
+    """The rate just before the last layer."""
 
 
 class _Versioned(Record):
     format_version: int = Field(ge=1)
+
+
+def _kind_of_network(stored: object) -> str:
+    return "onnx" if isinstance(stored, OnnxNetwork) or (isinstance(stored, dict) and "name" in stored) else "alexnet"
 
 
 class Manifest(_Versioned):
@@ -110,13 +145,22 @@ class Manifest(_Versioned):
     wordnet_ids: tuple[str, ...]
     """For ImageNet's labels. Otherwise empty."""
     preprocessing: Preprocessing
-    architecture: Architecture
+    architecture: Annotated[
+        Annotated[Architecture, Tag("alexnet")] | Annotated[OnnxNetwork, Tag("onnx")], Discriminator(_kind_of_network)
+    ]
     provenance: dict[str, JsonValue]
     onnx_sha256: str
     int8: Int8 | None
-    """None for tanh, as the int8 graphs take no negative activations."""
+    """None if there are no int8 graphs for this network, such as an AlexNet with tanh."""
     fp16: PrecisionCheck | None = None
     calibration: Calibration | None
+
+    @model_validator(mode="after")
+    def _check_sizes(self) -> Self:
+        sizes = self.preprocessing.resize, self.preprocessing.crop
+        if isinstance(self.architecture, Architecture) and sizes != (IMAGE_SIZE, CROP_SIZE):
+            raise ValueError(f"an AlexNet takes crops of {CROP_SIZE} from images of {IMAGE_SIZE}")
+        return self
 
     @property
     def version(self) -> str:

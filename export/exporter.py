@@ -1,63 +1,60 @@
-"""From a checkpoint to a model folder."""
+"""Exporting an AlexNet from its checkpoint."""
 
-import hashlib
-import logging
 from collections.abc import Sequence
-from importlib.metadata import version
 from pathlib import Path
-
-import numpy as np
+from typing import Final
 
 from alexserve.datasets.decoded import Dataset
-from alexserve.datasets.seen import SeenImages, seen_files
-from alexserve.export.calibration import calibrate
-from alexserve.export.held_out import OTHER_CLASS, without_training_images
-from alexserve.export.onnx_writer import require_parity, stored_model
-from alexserve.export.precision import PrecisionChecker, centre_crops
+from alexserve.datasets.seen import SeenImages
+from alexserve.engine.backends.alexnet.cpu import CpuBackend, cpu_graphs
+from alexserve.engine.backends.alexnet.gpu import GpuBackend
+from alexserve.engine.backends.interface import Backend
+from alexserve.export.exportable import Exportable, Measurements
+from alexserve.export.model_folder import write_model_folder
+from alexserve.export.onnx_writer import centre_crops, require_parity, stored_model
 from alexserve.export.synthetic_images import synthetic_images
-from alexserve.export.weights import folded_weights
+from alexserve.export.weights import activation_ranges, folded_weights
 from alexserve.images.preprocessing import Pixels
-from alexserve.manifest import FORMAT_VERSION, MANIFEST_FILE, ONNX_FILE, Manifest
+from alexserve.labels import Labels
+from alexserve.manifest import Manifest, Quantisation
 from alexserve.model.checkpoint import Checkpoint
-from alexserve.storage import write_new_files
+from alexserve.options import Precision
 
-log = logging.getLogger(__name__)
+_BATCH_SIZE: Final = 16
+_ENOUGH_PHOTOS: Final = 100
+# Deep layers' activations are up to twice as large on photos as on synthetic images. Clipping hurts more than rounding.
+_HEADROOM_WITHOUT_PHOTOS: Final = {"conv3": 1.5, "conv4": 2, "conv5": 2.5}
 
 
 def export(
     checkpoint: Checkpoint, folder: Path, dataset: Dataset | None = None, others: Sequence[Pixels] = ()
 ) -> Manifest:
-    """Write a model folder. Nothing is written unless the ONNX model agrees with PyTorch.
+    return write_model_folder(ExportableAlexNet(checkpoint), folder, dataset, others)
 
-    `dataset` is held-out images, and `others` are images outside the classes.
-    """
-    network = checkpoint.network.eval()
-    weights = folded_weights(network)
-    onnx_model = stored_model(network.architecture, weights)
-    require_parity(onnx_model, network, centre_crops(synthetic_images(8, seed=0), checkpoint.preprocessing))
 
-    held_out = without_training_images(dataset, checkpoint, others) if dataset else None
-    checker = PrecisionChecker(checkpoint, weights, held_out)
-    int8, fp16 = checker.int8(), checker.fp16()
-    calibration = None
-    if held_out:
-        classes = np.append(held_out.classes, [OTHER_CLASS] * len(held_out.others)).astype(int)
-        calibration = calibrate(checker.served, classes)
+class ExportableAlexNet(Exportable):
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        """Fails unless the ONNX model agrees with PyTorch."""
+        network, preprocessing = checkpoint.network.eval(), checkpoint.preprocessing
+        self._checkpoint, self._weights = checkpoint, folded_weights(network)
+        onnx_model = stored_model(network.architecture, self._weights)
+        require_parity(onnx_model, network, centre_crops(synthetic_images(8, seed=0), preprocessing))
+        labels = Labels(checkpoint.labels, checkpoint.wordnet_ids)
+        seen = SeenImages(checkpoint.trained_on, checkpoint.held_out)
+        super().__init__(onnx_model, network.architecture, labels, preprocessing, checkpoint.provenance, seen)
 
-    manifest = Manifest(
-        format_version=FORMAT_VERSION,
-        labels=checkpoint.labels,
-        wordnet_ids=checkpoint.wordnet_ids,
-        preprocessing=checkpoint.preprocessing,
-        architecture=network.architecture,
-        provenance={**checkpoint.provenance, "exported_by": f"alexserve {version('alexserve')}"},
-        onnx_sha256=hashlib.sha256(onnx_model).hexdigest(),
-        int8=int8,
-        fp16=fp16,
-        calibration=calibration,
-    )
-    files = {ONNX_FILE: onnx_model, **seen_files(SeenImages(checkpoint.trained_on, checkpoint.held_out))}
-    # The manifest goes last: without it, a folder is not a model.
-    write_new_files(folder, {**files, MANIFEST_FILE: f"{manifest.model_dump_json(indent=2)}\n".encode()})
-    log.info("Wrote %s, %s", folder, "calibrated" if manifest.calibration else "not calibrated")
-    return manifest
+    def measure(self, synthetic: Sequence[Pixels], photos: Sequence[Pixels]) -> Measurements:
+        images, network = [*synthetic, *photos], self._checkpoint.network
+        batches = (images[start : start + _BATCH_SIZE] for start in range(0, len(images), _BATCH_SIZE))
+        observed = activation_ranges(network, (centre_crops(each, self.preprocessing) for each in batches))
+        headroom = {} if len(photos) >= _ENOUGH_PHOTOS else _HEADROOM_WITHOUT_PHOTOS
+        ranges = {name: value * headroom.get(name, 1) for name, value in observed.items()}
+        largest = max([*ranges.values(), *(max(each.max(), -each.min()) for each in self._weights.values())])
+        # The int8 graphs take no negative activations.
+        return Measurements(largest, Quantisation(ranges=ranges) if network.architecture.activation == "relu" else None)
+
+    def backend(self, precision: Precision, quantisation: Quantisation | None = None) -> Backend:
+        if precision == "fp16":
+            return GpuBackend(self._checkpoint, self._weights, precision, "cpu")
+        ranges = quantisation.ranges if quantisation else None
+        return CpuBackend(self._checkpoint, precision, cpu_graphs(self._checkpoint, self._weights, ranges))

@@ -14,11 +14,10 @@ from tqdm import tqdm
 from alexserve.datasets.copies import fingerprint
 from alexserve.datasets.decoded import Dataset
 from alexserve.datasets.names import match_folders
-from alexserve.engine.backends.alexnet.base import AlexNetBackend
-from alexserve.engine.backends.interface import Floats, ModelOutput, Passes
+from alexserve.engine.backends.interface import Backend, Floats, ModelOutput, Passes
+from alexserve.export.exportable import Exportable
 from alexserve.export.synthetic_images import synthetic_non_photos
 from alexserve.images.preprocessing import Pixels
-from alexserve.model.checkpoint import Checkpoint
 from alexserve.options import Precision
 
 log = logging.getLogger(__name__)
@@ -61,15 +60,15 @@ def evenly_spaced(items: Sequence[T], limit: int) -> list[T]:
     return [items[position * len(items) // count] for position in range(count)]
 
 
-def without_training_images(dataset: Dataset, checkpoint: Checkpoint, others: Sequence[Pixels] = ()) -> HeldOut | None:
+def without_training_images(dataset: Dataset, model: Exportable, others: Sequence[Pixels] = ()) -> HeldOut | None:
     """Drop the images that the model was trained on, which would make the calibration overconfident."""
     sample = evenly_spaced(range(len(dataset.labels)), MAX_IMAGES)
-    unseen = [row for row in sample if fingerprint(dataset.images[row]) not in checkpoint.trained_on]
+    unseen = [row for row in sample if fingerprint(dataset.images[row]) not in model.seen.trained_on]
     if seen := len(sample) - len(unseen):
         log.warning("Leaving out %d of %d held-out images: the model was trained on them", seen, len(sample))
-    matches = match_folders(dataset.labels, checkpoint.labels, checkpoint.wordnet_ids)
+    matches = match_folders(dataset.labels, *model.labels)
     classes = [NO_CLASS if (index := matches[dataset.labels[row]]) is None else index for row in unseen]
-    in_a_class = checkpoint.trained_on | {fingerprint(dataset.images[row]) for row in unseen}
+    in_a_class = model.seen.trained_on | {fingerprint(dataset.images[row]) for row in unseen}
     true_others = [image for image in others if fingerprint(image) not in in_a_class]
     if len(true_others) < len(others):
         log.warning("Leaving out %d of the other images: they are also in a class", len(others) - len(true_others))
@@ -79,10 +78,10 @@ def without_training_images(dataset: Dataset, checkpoint: Checkpoint, others: Se
 
 def with_non_photos(others: list[Pixels]) -> list[Pixels]:
     """Add synthetic blank frames, screenshots and drawings. Users send these, but `--other` rarely has any."""
-    return others + synthetic_non_photos(len(others) // _OTHERS_PER_GENERATED)
+    return others + synthetic_non_photos(len(others) // _OTHERS_PER_GENERATED, len(others[0])) if others else []
 
 
-def run_dataset(images: Sequence[Pixels], backend: AlexNetBackend) -> DatasetOutputs:
+def run_dataset(images: Sequence[Pixels], backend: Backend) -> DatasetOutputs:
     batches = [images[start : start + _BATCH_SIZE] for start in range(0, len(images), _BATCH_SIZE)]
     with ThreadPoolExecutor(cpu_count()) as pool:
         done = pool.map(partial(backend.run, passes=Passes(10)), batches)

@@ -1,58 +1,57 @@
 """Checking that int8 and fp16 stay close to fp32, on the held-out images or else on synthetic ones."""
 
 import logging
-from collections.abc import Mapping, Sequence
 from typing import Final
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from alexserve.engine.backends.alexnet.cpu import CpuBackend, cpu_graphs
-from alexserve.engine.backends.alexnet.gpu import GpuBackend
-from alexserve.engine.backends.interface import Floats
+from alexserve.engine.backends.interface import Backend, Floats, Passes
 from alexserve.engine.probabilities import mean_of_crops
 from alexserve.errors import InferenceFailed
+from alexserve.export.exportable import Exportable
 from alexserve.export.held_out import NO_CLASS, DatasetOutputs, HeldOut, evenly_spaced, run_dataset
 from alexserve.export.synthetic_images import synthetic_images
-from alexserve.export.weights import activation_ranges
-from alexserve.images.preprocessing import CROPS, Pixels, Preprocessing
 from alexserve.manifest import Int8, PrecisionCheck
-from alexserve.model.architecture import Weights
-from alexserve.model.checkpoint import Checkpoint
-from alexserve.model.network import normalise
 
 log = logging.getLogger(__name__)
 
-_MAX_FP16_IMAGES: Final = 32  # a CPU runs fp16 slowly, and its errors are tiny unless it overflows
-_LARGEST_FP16_ACTIVATION: Final = float(np.finfo(np.float16).max) / 4
+# A CPU runs fp16 slowly, and its errors are tiny unless it overflows. So a large network gets fewer images.
+_MIN_FP16_IMAGES, _MAX_FP16_IMAGES, _FP16_SECONDS = 2, 32, 6
+_LARGEST_FP16_VALUE: Final = float(np.finfo(np.float16).max) / 4
 _MAX_RANGE_IMAGES: Final = 128
-_ENOUGH_PHOTOS: Final = 100
 _SYNTHETIC_IMAGES: Final = 64
-_BATCH_SIZE: Final = 16
-# Deep layers' activations are up to twice as large on photos as on synthetic images. Clipping hurts more than rounding.
-_HEADROOM_WITHOUT_PHOTOS: Final = {"conv3": 1.5, "conv4": 2, "conv5": 2.5}
 _MEAN_DISTANCE_LIMIT: Final = 0.025
 _PERCENTILE_99_DISTANCE_LIMIT: Final = 0.15
 _TOP1_LOSS_LIMIT: Final = 0.005
 
 
 class PrecisionChecker:
-    def __init__(self, checkpoint: Checkpoint, weights: Weights, held_out: HeldOut | None) -> None:
-        self._checkpoint, self._weights = checkpoint, weights
-        self._images = held_out.images if held_out else synthetic_images(_SYNTHETIC_IMAGES, seed=2)
+    def __init__(self, model: Exportable, held_out: HeldOut | None) -> None:
+        self._model, side = model, model.preprocessing.resize
+        self._images = held_out.images if held_out else synthetic_images(_SYNTHETIC_IMAGES, 2, side)
         self._classes = held_out.classes if held_out else None
-        self._ranges = _ranges(checkpoint, held_out)
         self._others = held_out.others if held_out else []
-        backend = self._cpu_backend(None)
+        # Use every second photo, so that the check includes unseen ones. Synthetic images widen dull photos' ranges.
+        photos = evenly_spaced(held_out.images[::2], _MAX_RANGE_IMAGES) if held_out else []
+        self._measured = model.measure(synthetic_images(_SYNTHETIC_IMAGES, 1, side), photos)
+
+        backend = model.backend("fp32")
+        affordable = int(_FP16_SECONDS / backend.estimated_seconds(Passes(10)))
+        self._fp16_images = int(np.clip(affordable, _MIN_FP16_IMAGES, _MAX_FP16_IMAGES))
+        if not held_out and not self._measured.quantisation:  # only fp16's check needs them
+            self._images = self._images[: self._fp16_images]
         self._reference = run_dataset(self._images, backend)
         self.served = [self._with_others(self._reference, backend)]
         """The outputs at each precision that needs a calibration of its own: the held-out images, then the others."""
 
     def int8(self) -> Int8 | None:
-        if self._checkpoint.architecture.activation != "relu":
+        if not (quantisation := self._measured.quantisation):
             return None
-        reduced = run_dataset(self._images, backend := self._cpu_backend(self._ranges))
+        try:
+            reduced = run_dataset(self._images, backend := self._model.backend("int8", quantisation))
+        except InferenceFailed as error:
+            log.info("CPUs will run it in fp32, because int8 failed: %s", error)
+            return None
         check = check_precision(reduced.logits, self._reference.logits, self._classes)
         if check.passed:
             self.served.append(self._with_others(reduced, backend))
@@ -60,43 +59,24 @@ class PrecisionChecker:
             "On %d %s images, int8 moved the probabilities by %.3f on average, so CPUs will run it in %s.",
             *(check.pictures, check.checked_on, check.mean_distance, "int8" if check.passed else "fp32"),
         )
-        return Int8(ranges=self._ranges, check=check)
+        if not check.passed and self._classes is None:
+            log.info("Generated images are a hard test, and set poor ranges. With --data, int8 may pass.")
+        return Int8(**dict(quantisation), check=check)
 
     def fp16(self) -> PrecisionCheck | None:
         """None if fp16 might overflow. A CPU run may not show that, since it keeps 32 bits between layers."""
-        sizes = [*self._ranges.values(), *(max(each.max(), -each.min()) for each in self._weights.values())]
-        if max(sizes) > _LARGEST_FP16_ACTIVATION:
+        if self._measured.largest_value > _LARGEST_FP16_VALUE:
             return None
-        rows = evenly_spaced(range(len(self._images)), _MAX_FP16_IMAGES)
+        rows = evenly_spaced(range(len(self._images)), self._fp16_images)
         try:
-            backend = GpuBackend(self._checkpoint, self._weights, "fp16", "cpu")
-            reduced = run_dataset([self._images[row] for row in rows], backend)
+            reduced = run_dataset([self._images[row] for row in rows], self._model.backend("fp16"))
         except InferenceFailed:
             return None
         classes = None if self._classes is None else self._classes[rows]
         return check_precision(reduced.logits, self._reference.logits[rows], classes)
 
-    def _cpu_backend(self, ranges: Mapping[str, float] | None) -> CpuBackend:
-        graphs = cpu_graphs(self._checkpoint, self._weights, ranges)
-        return CpuBackend(self._checkpoint, "int8" if ranges else "fp32", graphs)
-
-    def _with_others(self, outputs: DatasetOutputs, backend: CpuBackend) -> DatasetOutputs:
+    def _with_others(self, outputs: DatasetOutputs, backend: Backend) -> DatasetOutputs:
         return outputs.concatenate(run_dataset(self._others, backend)) if self._others else outputs
-
-
-def _ranges(checkpoint: Checkpoint, held_out: HeldOut | None) -> dict[str, float]:
-    # Use every second photo, so that the check includes unseen ones. Synthetic images widen dull photos' ranges.
-    photos = evenly_spaced(held_out.images[::2], _MAX_RANGE_IMAGES) if held_out else []
-    images = [*synthetic_images(_SYNTHETIC_IMAGES, seed=1), *photos]
-    batches = (images[start : start + _BATCH_SIZE] for start in range(0, len(images), _BATCH_SIZE))
-    largest = activation_ranges(checkpoint.network, (centre_crops(each, checkpoint.preprocessing) for each in batches))
-    headroom = {} if len(photos) >= _ENOUGH_PHOTOS else _HEADROOM_WITHOUT_PHOTOS
-    return {name: value * headroom.get(name, 1) for name, value in largest.items()}
-
-
-def centre_crops(images: Sequence[Pixels], preprocessing: Preprocessing) -> Tensor:
-    crops = torch.from_numpy(np.array([CROPS[0].of(image) for image in images]))
-    return normalise(crops.permute(0, 3, 1, 2), preprocessing)
 
 
 def check_precision(reduced: Floats, reference: Floats, classes: np.ndarray | None) -> PrecisionCheck:

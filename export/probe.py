@@ -30,11 +30,15 @@ def _logistic_regression(negatives: Floats, positives: Floats) -> np.ndarray:
     sizes = [len(negatives), len(positives)]
     features = np.concatenate([negatives, positives], dtype=np.float64)
     targets, sample_weights = np.repeat([0, 1], sizes), np.repeat(0.5 / np.array(sizes), sizes)
-    penalty = np.diag(_PENALTY * features.var(axis=0) + 1e-7)  # the floor is for channels that never fire
+    scales = np.sqrt(_PENALTY * features.var(axis=0) + 1e-7)  # the floor is for channels that never fire
+    # The solution lies in the span of the rows. A wide network has fewer of those than channels, so solve there.
+    basis = np.linalg.qr((features / scales).T).Q
+    features, penalty = features / scales @ basis, np.eye(basis.shape[1])
     weights = np.zeros(features.shape[1])
     for _ in range(_NEWTON_STEPS):
         predicted = (1 + np.tanh(features @ weights / 2)) / 2
         gradient = features.T @ (sample_weights * (predicted - targets)) + penalty @ weights
         hessian = (features.T * (sample_weights * predicted * (1 - predicted))) @ features + penalty
         weights -= np.linalg.solve(hessian, gradient)
-    return weights
+    solution: np.ndarray = basis @ weights / scales
+    return solution

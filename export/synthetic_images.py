@@ -9,15 +9,19 @@ from PIL import Image, ImageDraw, ImageFilter
 from alexserve.images.preprocessing import IMAGE_SIZE, Pixels
 
 
-def synthetic_images(count: int, seed: int) -> list[Pixels]:
+def synthetic_images(count: int, seed: int, side: int = IMAGE_SIZE) -> list[Pixels]:
     random = np.random.default_rng(seed)
-    return [_shapes(random) for _ in range(count)]
+    return [_scaled(_shapes(random), side) for _ in range(count)]
 
 
-def synthetic_non_photos(count: int) -> list[Pixels]:
+def synthetic_non_photos(count: int, side: int) -> list[Pixels]:
     """Blank frames, pages of text and drawings, in turn."""
     random = np.random.default_rng(3)
-    return [kind(random) for kind in islice(cycle([_blank, _page, _shapes]), count)]
+    return [_scaled(kind(random), side) for kind in islice(cycle([_blank, _page, _shapes]), count)]
+
+
+def _scaled(image: Pixels, side: int) -> Pixels:
+    return np.asarray(Image.fromarray(image).resize((side, side)))
 
 
 def _blank(random: np.random.Generator) -> Pixels:

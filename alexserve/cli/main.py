@@ -23,8 +23,8 @@ from alexserve.errors import AlexserveError
 def commands() -> None:
     """Train an AlexNet, export it to ONNX and serve it.
 
-    A MODEL is `flowers` (built in; knows five flowers), `imagenet` (1000 classes; downloaded on first use), or a
-    folder that `train` or `export` wrote.
+    A MODEL is `flowers` (built in; knows five flowers), `imagenet` (1000 classes; downloaded on first use),
+    `timm:NAME` (another architecture; also downloaded), or a folder that `train` or `export` wrote.
     """
 
 

@@ -2,19 +2,23 @@
 
 from pathlib import Path
 
+import onnx
+
 from alexserve.engine.backends.alexnet.loading import load_alexnet
-from alexserve.engine.backends.interface import Passes
+from alexserve.engine.backends.interface import Backend, Passes
+from alexserve.engine.backends.onnx.backend import OnnxBackend
 from alexserve.engine.calibrator import Calibrator, embedding
 from alexserve.errors import UnusableModel, one_line
-from alexserve.manifest import read_manifest
-from alexserve.options import CropCount, Device, PrecisionChoice
+from alexserve.manifest import Manifest, OnnxNetwork, read_manifest, read_onnx
+from alexserve.options import CropCount, Device, Precision, PrecisionChoice
 
 
 class LoadedModel:
     def __init__(self, name: str, folder: Path, device: Device, precision: PrecisionChoice, threads: int = 1) -> None:
         manifest = read_manifest(folder)
+        fastest = _fastest_precision(manifest, device, precision)
         try:
-            self.backend = load_alexnet(folder, manifest, device, precision, threads)
+            self.backend = _load_backend(folder, manifest, device, fastest, threads)
             self.backend.self_test()
             [output] = self.backend.run([self.backend.grey_image()], Passes(1))
         except UnusableModel:
@@ -31,3 +35,21 @@ class LoadedModel:
             # fp16 is close enough to fp32 to use its calibration.
             fits = [fit for fit in calibration.fits if (fit.precision == "int8") == (self.precision == "int8")]
             self.calibrators = {fit.crops: Calibrator(calibration, fit) for fit in fits}
+
+
+def _fastest_precision(manifest: Manifest, device: Device, choice: PrecisionChoice) -> Precision:
+    """A reduced precision is only used if it passed the export's check."""
+    if choice == "auto" and device == "cuda" and manifest.fp16 and manifest.fp16.passed:
+        return "fp16"
+    if choice == "auto" and device == "cpu" and manifest.int8 and manifest.int8.check.passed:
+        return "int8"
+    return "fp32"
+
+
+def _load_backend(folder: Path, manifest: Manifest, device: Device, precision: Precision, threads: int) -> Backend:
+    if not isinstance(network := manifest.architecture, OnnxNetwork):
+        return load_alexnet(folder, manifest, device, precision, threads)
+    stored = onnx.load_from_string(read_onnx(folder, manifest))
+    return OnnxBackend(
+        stored, network, manifest.labels, manifest.preprocessing, device, precision, manifest.int8, threads
+    )

@@ -142,7 +142,9 @@ def _require_within_limits(size: tuple[int, int], max_pixels: int) -> None:
         )
 
 
-def _render_large_file(source: bytes | Path, render: Callable[[_Frame], _Output], side: int, max_pixels: int) -> _Output:
+def _render_large_file(
+    source: bytes | Path, render: Callable[[_Frame], _Output], side: int, max_pixels: int
+) -> _Output:
     """Runs in a subprocess, so it can turn off Pillow's process-wide pixel limit and rely on ours."""
     Image.MAX_IMAGE_PIXELS = None
     with _inspected(source, side, max_pixels) as reader:

@@ -1,11 +1,12 @@
 """Image and crop sizes, normalisation, and the positions of the ten crops."""
 
-from typing import Final, Literal, NamedTuple, Self
+from typing import Final, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, PositiveFloat, model_validator
 
+from alexserve.options import Interpolation
 from alexserve.storage import Record
 
 # AlexNet's sizes.
@@ -15,8 +16,6 @@ _MAX_SIZE: Final = 2048
 
 Pixels = NDArray[np.uint8]
 """Upright sRGB pixels, [resize, resize, 3]."""
-
-Interpolation = Literal["bilinear", "bicubic", "lanczos"]
 
 Box = tuple[float, float, float, float]
 """Left, top, right, bottom."""
@@ -49,6 +48,13 @@ class Preprocessing(Record):
             raise ValueError("the crop is larger than the resized image")
         return self
 
+    def description(self) -> str:
+        sides = "Both sides are" if self.squash else "The short side is"
+        return (
+            f"{sides} scaled to {self.resize} ({self.interpolation}), crops are {self.crop} x {self.crop}, and pixels "
+            f"from 0 to 1 are normalised with a mean of {_listed(self.mean)} and a deviation of {_listed(self.std)}."
+        )
+
     def centre_offset(self, length: int) -> int:
         """Where the centre crop starts on a side of this length. It rounds as torchvision's CenterCrop does."""
         return round((length - self.crop) / 2)
@@ -63,6 +69,10 @@ class Preprocessing(Record):
     def cut(self, square: Pixels, count: int) -> Pixels:
         """The first `count` crops, [count, crop, crop, 3]."""
         return np.array([crop.of(square, self.crop) for crop in self.crops[:count]])
+
+
+def _listed(values: tuple[float, ...]) -> str:
+    return ",".join(f"{value:.4g}" for value in values)
 
 
 ALEXNET_PREPROCESSING: Final = Preprocessing()

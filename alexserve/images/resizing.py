@@ -8,7 +8,8 @@ import numpy as np
 from PIL import Image
 
 from alexserve.images.colour import ColourConverter
-from alexserve.images.preprocessing import Box, Interpolation, Pixels
+from alexserve.images.preprocessing import Box, Pixels
+from alexserve.options import Interpolation
 
 _BAND_PIXELS: Final = 1 << 21
 _HAS_SIMD_RESIZER: Final = find_spec("cykooz_resizer") is not None  # it has no wheels for Linux on ARM

@@ -4,16 +4,25 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import ClassVar, NamedTuple, get_args
+from typing import ClassVar, Final, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
+from alexserve.errors import InferenceFailed
 from alexserve.images.preprocessing import Pixels, Preprocessing
 from alexserve.options import CropCount, Device, Precision
 
 Floats = NDArray[np.float32]
 Prepared = Sequence[np.ndarray]
+
+_MULTIPLICATIONS_PER_SECOND: Final = {
+    ("cpu", "int8"): 3e11,
+    ("cpu", "fp32"): 6e10,
+    ("cuda", "fp16"): 1e13,
+    ("cuda", "fp32"): 3e12,
+}
+_MIN_SECONDS: Final = 0.0005
 
 
 class Passes(NamedTuple):
@@ -76,3 +85,12 @@ class Backend(ABC):
             [output] = self.run_batch([self.prepare(self.grey_image(), crops, all_cores)], Passes(crops), (), all_cores)
         if (outputs := output.logits.shape[-1]) != len(self.labels):
             raise ValueError(f"it has {len(self.labels)} labels for {outputs} outputs")
+
+    def _seconds_for(self, multiplications: int) -> float:
+        return _MIN_SECONDS + multiplications / _MULTIPLICATIONS_PER_SECOND[self.device, self.precision]
+
+
+def require_finite(logits: Floats) -> Floats:
+    if not np.isfinite(logits).all():
+        raise InferenceFailed("the network's output is not finite")
+    return logits

@@ -21,27 +21,36 @@ SessionInput: TypeAlias = np.ndarray | onnxruntime.OrtValue
 
 _PROVIDERS: Final = {"cuda": "CUDAExecutionProvider", "cpu": "CPUExecutionProvider"}
 _NO_LIBRARIES: Final = 'its libraries did not load: pip install ".[cuda]"'
-_ONLY_FATAL_MESSAGES: Final = 4  # every error also arrives as an exception
+ONLY_FATAL_MESSAGES: Final = 4  # every error also arrives as an exception
 
 
 class Session:
     """An ONNX Runtime session. Several threads may call it at once."""
 
     def __init__(
-        self, onnx_model: bytes, device: Device, guard_int8: bool = False, threads: int = 1, fp16: bool = False
+        self,
+        onnx_model: bytes,
+        device: Device,
+        guard_int8: bool = False,
+        threads: int = 1,
+        fp16: bool = False,
+        cpu_fallback: bool = False,
     ) -> None:
         """`guard_int8` avoids the instructions that `int8_saturates` detects. That is slower on any x86 CPU.
 
         `threads` includes the calling thread. `fp16` means that all of the graph's multiplications are in fp16.
+        `cpu_fallback` lets a GPU session run on the CPU any node that CUDA lacks.
         """
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
-        options.log_severity_level = _ONLY_FATAL_MESSAGES
+        options.log_severity_level = ONLY_FATAL_MESSAGES
         # Memory patterns allocate an extra block for each input shape, which wastes GPU memory.
         options.enable_mem_pattern = device == "cpu"
         options.add_session_config_entry("session.x64quantprecision", str(int(guard_int8)))
         options.add_session_config_entry("session.force_spinning_stop", "1")  # free the cores between runs
-        options.add_session_config_entry("session.disable_cpu_ep_fallback", str(int(device == "cuda")))
+        options.add_session_config_entry(
+            "session.disable_cpu_ep_fallback", str(int(device == "cuda" and not cpu_fallback))
+        )
         provider = (_PROVIDERS[device], _cuda_options(fp16) if device == "cuda" else {})
         self._device = device
         # Concurrent runs would each need GPU memory, and the warm-up reserves enough for only one.
@@ -122,7 +131,7 @@ def _why_cuda_cannot_run() -> str | None:
         return "there is no NVIDIA driver"
     if status := driver.cuInit(0):
         return f"the NVIDIA driver found no usable GPU (error {status})"
-    onnxruntime.set_default_logger_severity(_ONLY_FATAL_MESSAGES)  # a missing library is logged at length
+    onnxruntime.set_default_logger_severity(ONLY_FATAL_MESSAGES)  # a missing library is logged at length
     ones = np.ones((1, 1, 3, 3), np.float32)
     graph = Graph("ones", np.float32, ones.shape)
     graph.add_output("sum", graph("Conv", graph.input, ones), [1, 1, 1, 1])

@@ -1,25 +1,16 @@
 """The base of AlexNet's CPU and GPU backends: it runs the head and estimates costs."""
 
 from collections.abc import Sequence
-from typing import ClassVar, Final, Protocol
+from typing import ClassVar, Protocol
 
 import numpy as np
 
 from alexserve.engine.backends.alexnet.masks import masks, pass_count
-from alexserve.engine.backends.interface import Backend, Floats, ModelOutput, Passes
+from alexserve.engine.backends.interface import Backend, Floats, ModelOutput, Passes, require_finite
 from alexserve.engine.backends.sessions import Session, SessionInput
-from alexserve.errors import InferenceFailed
 from alexserve.images.preprocessing import CROP_SIZE, Preprocessing
 from alexserve.model.architecture import FINAL_MAP_SIZE, POOL_STRIDE, Architecture
 from alexserve.options import Device, Precision
-
-_MULTIPLICATIONS_PER_SECOND: Final = {
-    ("cpu", "int8"): 3e11,
-    ("cpu", "fp32"): 6e10,
-    ("cuda", "fp16"): 1e13,
-    ("cuda", "fp32"): 3e12,
-}
-_MIN_SECONDS: Final = 0.0005
 
 
 class AlexNetSpec(Protocol):
@@ -42,12 +33,11 @@ class AlexNetBackend(Backend):
         # The fraction of the central square's side that the last feature map's grid of cells covers.
         span = FINAL_MAP_SIZE * net.total_stride / spec.preprocessing.resize
         super().__init__(net.preset, spec.labels, spec.preprocessing, device, precision, net.dropout > 0, span)
-        rate = _MULTIPLICATIONS_PER_SECOND[device, precision]
-        self._convolution_seconds = _convolution_multiplications(net) / rate
-        self._head_seconds = net.hidden_width * (net.feature_count + net.hidden_width + len(spec.labels)) / rate
+        self._convolution_cost = _convolution_multiplications(net)
+        self._head_cost = net.hidden_width * (net.feature_count + net.hidden_width + len(spec.labels))
 
     def estimated_seconds(self, passes: Passes) -> float:
-        return _MIN_SECONDS + passes.crops * (self._convolution_seconds + pass_count(passes) * self._head_seconds)
+        return self._seconds_for(passes.crops * (self._convolution_cost + pass_count(passes) * self._head_cost))
 
     def batch_share(self, passes: Passes) -> float:
         return max(1 / self.max_batch_size, passes.crops * pass_count(passes) / self.max_head_rows)
@@ -57,9 +47,7 @@ class AlexNetBackend(Backend):
     ) -> list[ModelOutput]:
         max_passes = max(1, self.max_head_rows // (len(pooled_features) * passes.crops))
         parts = [head(features, *inputs)[0] for inputs in masks(self._architecture, passes, seeds, max_passes)]
-        logits = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
-        if not np.isfinite(logits).all():
-            raise InferenceFailed("the network's output is not finite")
+        logits = require_finite(parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1))
         return list(map(ModelOutput, logits, pooled_features))
 
 

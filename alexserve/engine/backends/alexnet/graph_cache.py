@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Final
 from zipfile import ZipFile
 
-from alexserve.engine.backends import graph_builder
+from alexserve.engine.backends import graph_builder, quantisation
 from alexserve.engine.backends.alexnet import cpu, feature_maps, graphs, int8_graphs
 from alexserve.errors import NoCache
 from alexserve.images import preprocessing
@@ -22,7 +22,7 @@ from alexserve.storage import cache_folder, replace_files
 
 log = logging.getLogger(__name__)
 
-BUILDERS: Final = (architecture, cpu, feature_maps, graph_builder, graphs, int8_graphs, preprocessing)
+BUILDERS: Final = (architecture, cpu, feature_maps, graph_builder, graphs, int8_graphs, preprocessing, quantisation)
 """The modules that the graphs come from. A test checks that none is missing."""
 
 # Read now, because an upgrade may replace the files while this process still runs the old code.

@@ -76,9 +76,7 @@ def convolutions(
 ) -> bytes:
     """Build the graph for uint8 images, in the dtype of the weights. See `end_convolutions` for its outputs."""
     graph, dtype = Graph("images", np.uint8, [images, IMAGE_SIZE, IMAGE_SIZE, 3]), weights["conv1.bias"].dtype
-    mean, std = 255 * np.array([preprocessing.mean, preprocessing.std], np.float32).reshape(2, 1, 3, 1, 1)
-    x = graph("Transpose", graph.cast(graph.input, np.float32), perm=[0, 3, 1, 2])
-    x = graph.cast(graph("Div", graph("Sub", x, mean), std), dtype)
+    x = graph.cast(graph.normalise(graph.input, preprocessing), dtype)
     windows = []
     for top, left, mirrored in CROPS[:crops]:
         window = graph("Slice", x, integers(top, left), integers(top, left) + CROP_SIZE, integers(2, 3))

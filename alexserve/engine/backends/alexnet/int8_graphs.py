@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from typing import Final
 
 import numpy as np
-from numpy.typing import NDArray
 
 from alexserve.engine.backends.alexnet.feature_maps import CentreCropMaps, FeatureMaps, TenCropMaps
 from alexserve.engine.backends.alexnet.graphs import Mask, end_convolutions
 from alexserve.engine.backends.graph_builder import Graph, integers
 from alexserve.engine.backends.interface import Floats
+from alexserve.engine.backends.quantisation import TINY, quantise_dense, quantise_kernels
 from alexserve.images.preprocessing import IMAGE_SIZE, Preprocessing
 from alexserve.model.architecture import (
     LRN_ALPHA,
@@ -24,9 +24,6 @@ from alexserve.model.architecture import (
 )
 
 _ZERO: Final = np.uint8(0)
-_TINY: Final = np.float32(1e-20)  # keeps a row of zeros from being divided by zero
-
-Int8Weights = NDArray[np.int8]
 
 
 def convolutions(
@@ -51,8 +48,8 @@ def convolutions(
 
 def dense(graph: Graph, x: str, layer: str, weights: Weights, mask: Mask | None) -> str:
     """Quantise each row by its own maximum, so that nothing is clipped and no row affects another's result."""
-    weight, weight_scale = _quantise_dense(weights[f"{layer}.weight"])
-    row_scale = graph("Div", graph("Max", graph("ReduceMax", x, integers(-1)), _TINY), np.float32(255))
+    weight, weight_scale = quantise_dense(weights[f"{layer}.weight"])
+    row_scale = graph("Div", graph("Max", graph("ReduceMax", x, integers(-1)), TINY), np.float32(255))
     x = graph("QuantizeLinear", graph("Div", x, row_scale), np.float32(1), _ZERO)
     if mask:  # masking comes second, so that quantising runs once for all passes
         x = graph("Mul", x, mask.keep)
@@ -128,27 +125,3 @@ def _power(graph: Graph, base: str, exponent: float) -> str:
     if not rest:
         return root
     return graph("Mul", root, _power(graph, root, rest)) if bit else _power(graph, root, rest)
-
-
-def _quantise_dense(weight: Floats) -> tuple[Int8Weights, Floats]:
-    scale = _scales(weight)
-    scaled = weight / scale[:, None]
-    return np.rint(scaled, out=scaled).astype(np.int8), scale
-
-
-def quantise_kernels(weight: Floats, least_scale: Floats) -> tuple[Int8Weights, Floats]:
-    """Quantise [out, in, 1, taps], preserving each kernel's sum: the taps with the largest remainders round up.
-
-    Neighbouring inputs are similar, so rounding errors that cancel within a kernel mostly cancel in its output too.
-    """
-    scale = np.maximum(_scales(weight), least_scale)
-    whole, remainder = np.divmod(weight / scale[:, None, None, None], 1)
-    rank = np.argsort(np.argsort(-remainder, kind="stable"), kind="stable")
-    kernels = whole + (rank < np.rint(remainder.sum(axis=-1, keepdims=True)))
-    return np.clip(kernels, -127, 127).astype(np.int8), scale
-
-
-def _scales(weight: Floats) -> Floats:
-    rows = weight.reshape(len(weight), -1)
-    scales: Floats = np.maximum(np.maximum(rows.max(axis=1), -rows.min(axis=1)) / 127, _TINY)
-    return scales

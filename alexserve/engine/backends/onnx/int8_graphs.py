@@ -1,0 +1,170 @@
+"""A convolutional network in int8 for CPUs: uint8 activations, and int8 weights with a scale for each channel.
+
+Plain min-max quantisation costs a ResNet-50 too much accuracy. Most of that loss is avoided in four ways:
+
+- The rounding of each kernel preserves its sum, and the bias makes up for the mean error that remains.
+- Channels with small activations are scaled up, and the next layer's weights down, so they use more of the 256 levels.
+- No levels are spent on values so negative that a following ReLU must remove them.
+- The first convolution and the head stay in float.
+"""
+
+from collections import Counter, defaultdict
+from typing import Final, NamedTuple
+
+import numpy as np
+from onnx import ModelProto, NodeProto, helper, numpy_helper
+
+from alexserve.engine.backends.graph_builder import Graph, subgraph
+from alexserve.engine.backends.interface import Floats
+from alexserve.engine.backends.quantisation import quantise_kernels
+from alexserve.manifest import Activations
+
+_MIN_CHANNELS: Final = 8  # with fewer inputs for each kernel, int8 gains little time and costs the most accuracy
+_HEADROOM: Final = 1.2  # rare large activations carry much of the answer, so clipping hurts far more than rounding
+_EQUALISATION: Final = 0.5  # 1 would give all channels the same range, which moves the error into the weights
+_MIN_SHARE: Final = 0.01
+_MIN_RANGE: Final = 1e-6
+
+
+class Layer(NamedTuple):
+    """A node that can run in int8, with any ReLU after it."""
+
+    node: NodeProto
+    inputs: list[str]
+    output: str
+    relu: bool
+
+
+def int8_layers(model: ModelProto) -> list[Layer]:
+    """Convolutions that lead to a ReLU or a sum, and the sums and max pooling of their results."""
+    readers = defaultdict(list)
+    for node in model.graph.node:
+        for name in node.input:
+            readers[name].append(node)
+    shapes = {tensor.name: tensor.dims for tensor in model.graph.initializer}
+    layers: dict[str, Layer] = {}
+    for node in model.graph.node:
+        output, inputs = node.output[0], [name for name in node.input if name and name not in shapes]
+        following = [each.op_type for each in readers[output]]
+        if node.op_type == "Conv" and len(inputs) == 1 and len(shape := shapes.get(node.input[1], ())) == 4:
+            suits = shape[1] >= _MIN_CHANNELS and (following == ["Relu"] or "Add" in following)
+        else:
+            suits = node.op_type in ("Add", "MaxPool") and inputs == node.input and not layers.keys().isdisjoint(inputs)
+        if suits:
+            relu = following == ["Relu"] and node.op_type != "MaxPool"
+            output = readers[output][0].output[0] if relu else output
+            layers[output] = Layer(node, inputs, output, relu)
+    return list(layers.values())
+
+
+class _Encoding(NamedTuple):
+    """A value is (its uint8 - zero_point) * scale * its channel's factor."""
+
+    scale: np.float32
+    zero_point: np.uint8
+    factors: Floats
+
+
+def _encodings(model: ModelProto, layers: list[Layer], activations: Activations) -> dict[str, _Encoding]:
+    # A sum or a pooling cannot rescale channels, so its inputs and output must have the same factors.
+    groups = {name: {name} for name in activations}
+    for layer in layers:
+        if layer.node.op_type != "Conv":
+            group = groups[layer.output].union(*(groups[name] for name in layer.inputs))
+            groups |= dict.fromkeys(group, group)
+    factors = {
+        name: np.max([_shares(activations[each]) for each in group], axis=0) ** _EQUALISATION
+        for name, group in groups.items()
+    }
+    lows = {name: min(0, float((low / factors[name]).min())) for name, (low, _, _) in activations.items()}
+    highs = {name: max(_MIN_RANGE, float((high / factors[name]).max())) for name, (_, high, _) in activations.items()}
+
+    uses = Counter(name for node in model.graph.node for name in node.input)
+    for layer in layers:
+        if layer.node.op_type == "Add" and layer.relu:
+            for name, other in (layer.inputs, layer.inputs[::-1]):
+                if uses[name] == 1:
+                    lows[name] = max(lows[name], -highs[other])
+
+    encodings = {}
+    for name in activations:
+        step = (highs[name] - lows[name]) / 255
+        encodings[name] = _Encoding(np.float32(_HEADROOM * step), np.uint8(round(-lows[name] / step)), factors[name])
+    for layer in layers:
+        if layer.node.op_type == "MaxPool":
+            encodings[layer.output] = encodings[layer.inputs[0]]
+    return encodings
+
+
+def _shares(statistics: Floats) -> Floats:
+    """How much of the whole value's range each channel uses."""
+    low, high, _ = statistics
+    shares: Floats = np.maximum(high / max(high.max(), _MIN_RANGE), low / min(low.min(), -_MIN_RANGE))
+    return shares.clip(_MIN_SHARE)
+
+
+def in_int8(model: ModelProto, activations: Activations) -> ModelProto:
+    layers = int8_layers(model)
+    writer = _Writer(model, _encodings(model, layers, activations), activations)
+    replacements = {layer.output: layer for layer in layers}
+    fused = {layer.node.output[0] for layer in layers}
+    for node in model.graph.node:
+        if layer := replacements.get(node.output[0]):
+            writer.add(layer)
+        elif node.output[0] not in fused:
+            writer.graph.copy([node])
+    return subgraph(writer.graph.model, [output.name for output in model.graph.output])
+
+
+class _Writer:
+    """Gives every layer's result in both uint8 and float. Those that nothing reads are dropped afterwards."""
+
+    def __init__(self, model: ModelProto, encodings: dict[str, _Encoding], activations: Activations) -> None:
+        self.graph = Graph.with_input_of(model, prefix="int8/")
+        self._encodings, self._activations = encodings, activations
+        self._quantised: dict[str, str] = {}
+
+    def add(self, layer: Layer) -> None:
+        graph, node, (scale, zero_point, factors) = self.graph, layer.node, self._encodings[layer.output]
+        operands = [each for name in layer.inputs for each in (self._uint8(name), *self._encodings[name][:2])]
+        attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+        if node.op_type == "Conv":  # with a zero point of 0, the uint8 output acts as ReLU
+            *weights, bias = self._kernels(layer)
+            result = graph("QLinearConv", *operands, *weights, scale, zero_point, bias, **attributes)
+        elif node.op_type == "Add":
+            result = graph("com.microsoft.QLinearAdd", *operands, scale, zero_point)
+        else:
+            result = graph("MaxPool", operands[0], **attributes)
+        self._quantised[layer.output] = result
+        in_float = graph("Mul", graph("DequantizeLinear", result, scale, zero_point), factors[:, None, None])
+        graph.rename(in_float, layer.output)
+
+    def _uint8(self, name: str) -> str:
+        if name not in self._quantised:
+            scale, zero_point, factors = self._encodings[name]
+            equalised = self.graph("Mul", name, 1 / factors[:, None, None])
+            self._quantised[name] = self.graph("QuantizeLinear", equalised, scale, zero_point)
+        return self._quantised[name]
+
+    def _kernels(self, layer: Layer) -> list[np.ndarray]:
+        """The weights, their scales and zero points, and the bias."""
+        weight, *biases = (numpy_helper.to_array(self.graph.source[name]) for name in layer.node.input[1:] if name)
+        before, after = self._encodings[layer.inputs[0]], self._encodings[layer.output]
+        width, channels = weight.shape[:2]
+
+        def by_kernel(values: Floats) -> Floats:
+            """[input channels] -> [width, channels]. In a grouped convolution, a kernel reads only its own group."""
+            groups = values.reshape(-1, channels)
+            return groups.repeat(width // len(groups), axis=0)
+
+        exact = (
+            weight.reshape(width, channels, 1, -1)
+            * (by_kernel(before.factors) / after.factors[:, None])[..., None, None]
+        )
+        bias = sum(biases, np.zeros(width, np.float32)) / after.factors
+        # A channel with tiny weights still needs a scale large enough for its bias to fit in int32.
+        kernels, scales = quantise_kernels(exact, np.abs(bias) / before.scale / 2**30)
+        errors = kernels.sum(axis=(2, 3)) * scales[:, None] - exact.sum(axis=(2, 3))
+        bias -= (errors * by_kernel(self._activations[layer.inputs[0]][2] / before.factors)).sum(axis=1)
+        whole_bias = np.rint(bias / (before.scale * scales)).astype(np.int32)
+        return [kernels.reshape(weight.shape), scales, np.zeros(width, np.int8), whole_bias]

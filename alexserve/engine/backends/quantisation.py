@@ -1,0 +1,36 @@
+"""Rounding weights to int8, with a scale for each output channel."""
+
+from typing import Final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from alexserve.engine.backends.interface import Floats
+
+TINY: Final = np.float32(1e-20)  # keeps a row of zeros from being divided by zero
+
+Int8Weights = NDArray[np.int8]
+
+
+def quantise_dense(weight: Floats) -> tuple[Int8Weights, Floats]:
+    scale = _scales(weight)
+    scaled = weight / scale[:, None]
+    return np.rint(scaled, out=scaled).astype(np.int8), scale
+
+
+def quantise_kernels(weight: Floats, least_scale: Floats) -> tuple[Int8Weights, Floats]:
+    """Quantise [out, in, 1, taps], preserving each kernel's sum: the taps with the largest remainders round up.
+
+    Neighbouring inputs are similar, so rounding errors that cancel within a kernel mostly cancel in its output too.
+    """
+    scale = np.maximum(_scales(weight), least_scale)
+    whole, remainder = np.divmod(weight / scale[:, None, None, None], 1)
+    rank = np.argsort(np.argsort(-remainder, kind="stable"), kind="stable")
+    kernels = whole + (rank < np.rint(remainder.sum(axis=-1, keepdims=True)))
+    return np.clip(kernels, -127, 127).astype(np.int8), scale
+
+
+def _scales(weight: Floats) -> Floats:
+    rows = weight.reshape(len(weight), -1)
+    scales: Floats = np.maximum(np.maximum(rows.max(axis=1), -rows.min(axis=1)) / 127, TINY)
+    return scales

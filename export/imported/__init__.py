@@ -1,0 +1,1 @@
+"""Classifiers other than AlexNet, from an ONNX file or from timm."""

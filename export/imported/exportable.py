@@ -1,0 +1,96 @@
+"""A classifier in standard form, ready to be checked, calibrated and written."""
+
+from collections.abc import Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Final, Self
+
+import numpy as np
+import onnx
+from onnx import ModelProto, numpy_helper
+from pydantic import JsonValue
+from tqdm import tqdm
+
+from alexserve.engine.backends.interface import Backend, Floats
+from alexserve.engine.backends.onnx import graphs
+from alexserve.engine.backends.onnx.backend import OnnxBackend
+from alexserve.engine.backends.onnx.int8_graphs import int8_layers
+from alexserve.errors import InferenceFailed, one_line
+from alexserve.export.exportable import Exportable, Measurements
+from alexserve.export.imported.probing import multiplications, session_for
+from alexserve.images.preprocessing import Pixels, Preprocessing
+from alexserve.labels import Labels
+from alexserve.manifest import Manifest, OnnxNetwork, Quantisation, read_onnx
+from alexserve.options import Precision
+
+_IMAGES_FOR_OVERFLOW: Final = 4
+_MAY_OVERFLOW: Final = {"Add", "Conv", "Gemm", "MatMul", "Mul", "Pow", "ReduceSum"}
+_MIN_INT8_SHARE: Final = 0.75
+"""Of the multiplications. With less, converting to int8 and back costs about as much time as it saves."""
+
+
+class ExportableOnnx(Exportable):
+    def __init__(
+        self,
+        model: ModelProto,
+        network: OnnxNetwork,
+        labels: Labels,
+        preprocessing: Preprocessing,
+        provenance: dict[str, JsonValue],
+    ) -> None:
+        super().__init__(model.SerializeToString(), network, labels, preprocessing, provenance)
+        self._model, self._network = model, network
+
+    @classmethod
+    def in_folder(cls, folder: Path, manifest: Manifest) -> Self:
+        assert isinstance(manifest.architecture, OnnxNetwork)
+        model, labels = (
+            onnx.load_from_string(read_onnx(folder, manifest)),
+            Labels(manifest.labels, manifest.wordnet_ids),
+        )
+        return cls(model, manifest.architecture, labels, manifest.preprocessing, manifest.provenance)
+
+    def measure(self, synthetic: Sequence[Pixels], photos: Sequence[Pixels]) -> Measurements:
+        body = graphs.body(self._model, self.preprocessing)
+        largest = self._largest_value(body, [*photos, *synthetic][:_IMAGES_FOR_OVERFLOW])
+        layers, costs = int8_layers(body), multiplications(body, self._batch(synthetic[0]))
+        if sum(costs.get(layer.node.output[0], 0) for layer in layers) <= _MIN_INT8_SHARE * sum(costs.values()):
+            return Measurements(largest, None)
+        names = list(dict.fromkeys(name for layer in layers for name in (*layer.inputs, layer.output)))
+        session, images = session_for(body, names), [*photos, *synthetic]
+        observed = [
+            [_channel_statistics(value[0]) for value in session(self._batch(image))]
+            for image in tqdm(images, "Measuring activations", leave=False, disable=None)
+        ]
+        activations = {}
+        for name, statistics in zip(names, zip(*observed, strict=True), strict=True):
+            lows, highs, means = np.stack(statistics, axis=1)
+            activations[name] = np.array(
+                [lows.min(axis=0), highs.max(axis=0), means[: len(photos) or None].mean(axis=0)]
+            )
+        return Measurements(largest, Quantisation(activations=activations))
+
+    def backend(self, precision: Precision, quantisation: Quantisation | None = None) -> Backend:
+        try:
+            return OnnxBackend(
+                self._model, self._network, self.labels.names, self.preprocessing, "cpu", precision, quantisation
+            )
+        except Exception as error:  # a graph may have anything in it, and ONNX's exceptions share no base class
+            raise InferenceFailed(f"the network does not run in {precision}: {one_line(error)}") from error
+
+    def _batch(self, image: Pixels) -> Pixels:
+        return self.preprocessing.cut(image, 1).repeat(graphs.fixed_batch_size(self._model) or 1, axis=0)
+
+    def _largest_value(self, body: ModelProto, images: Sequence[Pixels]) -> float:
+        session = session_for(
+            body, [graphs.FEATURES, *(n.output[0] for n in body.graph.node if n.op_type in _MAY_OVERFLOW)]
+        )
+        values = chain(
+            map(numpy_helper.to_array, body.graph.initializer), *(session(self._batch(each)) for each in images)
+        )
+        return max(float(np.abs(value).max(initial=0)) for value in values if value.dtype.kind == "f")
+
+
+def _channel_statistics(value: Floats) -> Floats:
+    cells = value.reshape(len(value), -1)
+    return np.array([cells.min(axis=1), cells.max(axis=1), cells.mean(axis=1)])
