@@ -122,7 +122,7 @@ class BaseClassifier(ABC):
         try:
             if isinstance(source := source_of(image), Image.Image):
                 # Decode it now: the caller may close it, or reuse its memory, before its turn comes.
-                return filename_of(image), self._decoder.decode(source, self._preprocessing().resize)
+                return filename_of(image), self._decoder.decode(source, self._preprocessing())
             return filename_of(image), source
         except (UnreadableImage, TooLarge) as error:
             return filename_of(image), error

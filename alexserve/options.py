@@ -13,6 +13,8 @@ DeviceChoice = Literal["auto", "cuda", "cpu"]
 PrecisionChoice = Literal["auto", "fp32"]
 Precision = Literal["fp32", "fp16", "int8"]
 CropCount = Literal[10, 1]
+Interpolation = Literal["bilinear", "bicubic", "lanczos"]
+ChannelOrder = Literal["rgb", "bgr"]
 RGB = tuple[float, float, float]
 StrPath = str | os.PathLike[str]
 

@@ -39,7 +39,7 @@ def load_source(
         return checkpoint
     if (outputs := len(checkpoint.network.named_layers()["fc8"].weight)) < 2:
         raise UnusableModel("the weights have one output, and a softmax classifier needs two or more")
-    labels = read_labels(labels_file, outputs) if labels_file else _imagenet_labels(outputs)
+    labels = read_labels(labels_file, outputs) if labels_file else imagenet_labels(outputs)
     return replace(checkpoint, labels=labels.names, wordnet_ids=labels.wordnet_ids)
 
 
@@ -55,6 +55,8 @@ def load_weights(source: str, mean: RGB | None = None, std: RGB | None = None) -
 
 def _load(source: str) -> Checkpoint:
     path = Path(source)
+    if source.startswith("timm:") or (path.suffix.lower() == ".onnx" and path.is_file()):
+        raise UnusableModel(_only_alexnet(source))
     if (path / CHECKPOINT_FILE).is_file():
         return _load_file(path / CHECKPOINT_FILE)
     if is_model_folder(path):
@@ -70,8 +72,14 @@ def _load(source: str) -> Checkpoint:
     raise UnusableModel(f"{source} is not flowers, imagenet, a file of weights, a model folder or a training folder")
 
 
+def _only_alexnet(source: object) -> str:
+    return f"{source} can be exported and served, but not trained: `train` starts only from an AlexNet's weights"
+
+
 def _load_model_folder(folder: Path) -> Checkpoint:
     manifest = read_manifest(folder)
+    if not isinstance(manifest.architecture, Architecture):
+        raise UnusableModel(_only_alexnet(folder))
     architecture = manifest.architecture.model_copy(update={"batch_norm": False})  # it is folded into the weights
     try:
         network = _network_with(weights_in(read_onnx(folder, manifest)), architecture, len(manifest.labels))
@@ -116,7 +124,7 @@ def _unfinished_run(content: dict[str, Any], path: Path) -> Checkpoint:
     return checkpoint
 
 
-def _imagenet_labels(outputs: int) -> Labels:
+def imagenet_labels(outputs: int) -> Labels:
     from timm.data.imagenet_info import ImageNetInfo  # torchvision lacks the WordNet ids, which name ImageNet's folders
 
     names = AlexNet_Weights.IMAGENET1K_V1.meta["categories"]

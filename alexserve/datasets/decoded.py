@@ -19,7 +19,7 @@ from alexserve.datasets.copies import Signature, signature
 from alexserve.datasets.folders import file_or_error, find_images
 from alexserve.errors import AlexserveError, UnusableData
 from alexserve.images.decoding import Decoder
-from alexserve.images.preprocessing import Pixels
+from alexserve.images.preprocessing import ALEXNET_PREPROCESSING, Pixels, Preprocessing
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -33,7 +33,7 @@ _READ_AHEAD: Final = 512
 @dataclass(frozen=True)
 class Dataset:
     images: NDArray[np.uint8]
-    """[N, 256, 256, 3], mapped from a temporary file so that they need not fit in memory."""
+    """[N, side, side, 3], mapped from a temporary file so that they need not fit in memory."""
     labels: list[str]
 
 
@@ -51,12 +51,19 @@ def find_others(folder: Path | None, labelled: Iterable[Example]) -> list[Exampl
     return others
 
 
-def decode_examples(examples: Sequence[Example], description: str, cache: Path | None = None) -> Dataset:
+def decode_examples(
+    examples: Sequence[Example],
+    description: str,
+    cache: Path | None = None,
+    preprocessing: Preprocessing = ALEXNET_PREPROCESSING,
+) -> Dataset:
     """Decode in parallel. Unreadable files are logged and skipped."""
     labels = []
 
     def readable() -> Iterator[Pixels]:
-        decoded = _decode_each([path for path, _ in examples], lambda image: image, f"Reading {description}")
+        decoded = _decode_each(
+            [path for path, _ in examples], lambda image: image, f"Reading {description}", preprocessing
+        )
         for example, image in zip(examples, decoded, strict=True):
             if image is not None:
                 labels.append(example.label)
@@ -72,14 +79,19 @@ def read_signatures(paths: Sequence[Path]) -> list[Signature | None]:
     return list(_decode_each(paths, signature, "Looking for copies"))
 
 
-def _decode_each(paths: Sequence[Path], convert: Callable[[Pixels], T], description: str) -> Iterator[T | None]:
+def _decode_each(
+    paths: Sequence[Path],
+    convert: Callable[[Pixels], T],
+    description: str,
+    preprocessing: Preprocessing = ALEXNET_PREPROCESSING,
+) -> Iterator[T | None]:
     decoder = Decoder()
 
     def decode(path: Path) -> T | None:
         try:
             if isinstance(file := file_or_error(path), AlexserveError):
                 raise file
-            return convert(decoder.decode(file).pixels)
+            return convert(decoder.decode(file, preprocessing).pixels)
         except AlexserveError as error:
             log.warning("Skipping %s: %s", path, error)
             return None
