@@ -20,12 +20,12 @@ from alexserve.images.isolation import run_in_subprocess
 from alexserve.images.pixel_budget import BYTES_PER_PIXEL, PixelBudget, max_decode_bytes
 from alexserve.images.preprocessing import ALEXNET_PREPROCESSING, IMAGE_SIZE, Box, Pixels, Preprocessing
 from alexserve.images.resizing import resize
+from alexserve.images.streams import read_stream
 from alexserve.options import MAX_MEGAPIXELS
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image
 
 _MAX_SIDE: Final = 1_000_000  # Pillow spends memory on each row, however narrow
-_MAX_STREAM: Final = 256_000_000
 _PREVIEW_SIDE: Final = 1024
 # Codecs copy and free their buffers with the GIL held. Above this size, that would noticeably stall other threads.
 _MAX_BYTES_IN_THIS_PROCESS: Final = 256 << 20
@@ -159,10 +159,7 @@ def _opened(source: str | os.PathLike[str] | bytes) -> BinaryIO:
     if (file := Path(source).open("rb")).seekable():  # noqa: SIM115 (the caller closes it)
         return file
     with file:
-        content = file.read(_MAX_STREAM + 1)
-    if len(content) > _MAX_STREAM:
-        raise TooLarge(f"the pipe holds more than the limit of {_MAX_STREAM / 1e6:g} MB")
-    return BytesIO(content)
+        return BytesIO(read_stream(file, "pipe"))
 
 
 def _format(file: ImageFile) -> str:
