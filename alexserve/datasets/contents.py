@@ -6,7 +6,8 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Final, NamedTuple, Self
 
-from alexserve.datasets.names import SplitKind, is_plain_split_name, normalised, path_text, split_kind
+from alexserve.console import path_text
+from alexserve.datasets.names import SplitKind, is_plain_split_name, normalised, split_kind
 from alexserve.errors import UnusableData
 
 UNSPLIT: Final = ""

@@ -1,13 +1,13 @@
 """What the names of folders mean: a split, a class, or neither."""
 
 import logging
-import os
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Final, Literal
 
+from alexserve.console import path_text
 from alexserve.sorting import label_of
 
 log = logging.getLogger(__name__)
@@ -46,11 +46,6 @@ def suggests_any_images(name: str) -> bool:
 
 def _words(name: str) -> list[str]:
     return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
-
-
-def path_text(path: str | Path) -> str:
-    """Escape any bytes of a file name that are not UTF-8, so that different names stay different."""
-    return os.fsencode(path).decode(errors="backslashreplace")
 
 
 def folder_label(folder: Path) -> str:

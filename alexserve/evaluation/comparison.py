@@ -7,7 +7,7 @@ from typing import Final
 
 from pydantic import BaseModel
 
-from alexserve.datasets.names import path_text
+from alexserve.console import path_text
 from alexserve.errors import UnusableData
 from alexserve.evaluation.evaluator import Evaluation, SampleResult
 from alexserve.evaluation.scores import Mistake, mistakes

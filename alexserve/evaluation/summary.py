@@ -5,8 +5,8 @@ from statistics import fmean
 
 from pydantic import BaseModel
 
+from alexserve.console import path_text
 from alexserve.datasets.contents import Reason
-from alexserve.datasets.names import path_text
 from alexserve.engine.results import Failure
 from alexserve.evaluation.comparison import Comparison
 from alexserve.evaluation.evaluator import Evaluation, Others

@@ -8,8 +8,8 @@ import pytest
 
 from alexserve import AlexserveError
 from alexserve.cli.prediction.formats import make_format
+from alexserve.console import path_text
 from alexserve.datasets.contents import Reason
-from alexserve.datasets.names import path_text
 from alexserve.datasets.reader import open_data_set
 from alexserve.engine.results import Failure, Prediction, Problem, Result
 from tests.support.class_folders import TINTS
