@@ -16,7 +16,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from alexserve.app.errors import error_response
-from alexserve.app.metrics import Metrics
+from alexserve.app.monitoring.metrics import Metrics
 
 log = logging.getLogger(__name__)
 

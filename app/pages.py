@@ -1,4 +1,4 @@
-"""The demo at `/` and Swagger UI at `/docs`. They are the same for every server, so they need no API key."""
+"""The demo at `/`, `/monitor` and Swagger UI at `/docs`. They are the same for every server, so need no API key."""
 
 from pathlib import PurePath
 from typing import Final
@@ -30,6 +30,7 @@ _SWAGGER_POLICY: Final = "style-src 'self' 'unsafe-inline'; img-src 'self' blob:
 
 def add_pages(app: FastAPI) -> None:
     _add_page(app, "/", "index.html", _STRICT)
+    _add_page(app, "/monitor", "monitor.html", _STRICT)
     _add_folder(app, "/static", _OWN_FILES)
     # FastAPI's own /docs page loads Swagger UI from a CDN, so it is blank offline.
     _add_page(app, "/docs", "docs.html", _SWAGGER_POLICY)

@@ -4,12 +4,13 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import PlainTextResponse
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from alexserve.app.errors import error_responses
 from alexserve.app.limits.admission import CountedResponse
-from alexserve.app.limits.api_key import require_key
-from alexserve.app.metrics import Metrics
+from alexserve.app.limits.api_key import has_access, require_key
+from alexserve.app.monitoring.metrics import Metrics
+from alexserve.app.monitoring.window import WindowSummary
 from alexserve.app.openapi import IMAGES_BODY, PREVIEW_REPLY
 from alexserve.app.schemas import (
     EmbedQuery,
@@ -18,6 +19,7 @@ from alexserve.app.schemas import (
     ExplainReply,
     ModelDescription,
     ModelList,
+    ModelQuery,
     PredictQuery,
     PredictReply,
     Status,
@@ -34,15 +36,13 @@ from alexserve.errors import TooLarge
 def model_routes(service: Service) -> APIRouter:
     """The /v1 routes. All of them require the API key, if one is set."""
     engine, settings = service.engine, service.settings
-    router = APIRouter(
-        prefix="/v1", tags=["models"], dependencies=require_key(settings), responses=error_responses(Problem)
-    )
+    router = _v1_router(service, "models")
 
     @router.post("/predict", response_model=PredictReply, openapi_extra=IMAGES_BODY)
     async def predict(request: Request, options: Annotated[PredictQuery, Query()]) -> Response:
         """The likeliest labels of each image. If only some images are bad, each of those gets an `error` entry."""
         require_known_options(request, PredictQuery.model_fields)
-        task = Predict(engine.model(options.model), options)
+        task = Predict(engine.model(options.model), service.with_default_crops(request, options))
         return service.json_reply(PredictReply(**_reply_fields(task), results=await service.answer(request, task)))
 
     async def uncertainty(request: Request, options: Annotated[UncertaintyQuery, Query()]) -> Response:
@@ -96,6 +96,7 @@ def model_routes(service: Service) -> APIRouter:
                 calibrated=bool(model.calibrators),
                 uncertainty=settings.uncertainty and model.backend.has_dropout,
                 explain=model.backend.heatmap_span is not None,
+                crops=settings.crops,
                 preprocessing=model.backend.preprocessing,
             )
             for model in engine.models.values()
@@ -105,8 +106,20 @@ def model_routes(service: Service) -> APIRouter:
     return router
 
 
+def monitor_routes(service: Service, metrics: Metrics) -> APIRouter:
+    router = _v1_router(service, "operations")
+
+    @router.get("/monitor", response_model=WindowSummary)
+    async def monitor(request: Request, options: Annotated[ModelQuery, Query()]) -> Response:
+        """A model's latest predictions over all workers, and whether its images have drifted."""
+        require_known_options(request, ModelQuery.model_fields)
+        return service.json_reply(await metrics.summary(service.engine.model(options.model)))
+
+    return router
+
+
 def operator_routes(service: Service, metrics: Metrics) -> APIRouter:
-    """These need no API key, so they reveal nothing about any model."""
+    """These need no API key, and without one they reveal nothing about any model."""
     router = APIRouter(tags=["operations"])
 
     @router.get("/healthz")
@@ -121,11 +134,18 @@ def operator_routes(service: Service, metrics: Metrics) -> APIRouter:
         return Status(status="ready")
 
     @router.get("/metrics", response_class=PlainTextResponse)
-    async def prometheus() -> Response:
-        """Prometheus metrics."""
-        return Response(generate_latest(metrics), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    async def prometheus(request: Request) -> Response:
+        """Prometheus metrics, summed over all workers. Those that name a model need the API key, if one is set."""
+        return Response(
+            await metrics.exposition(has_access(request, service.settings)), media_type=CONTENT_TYPE_PLAIN_0_0_4
+        )
 
     return router
+
+
+def _v1_router(service: Service, tag: str) -> APIRouter:
+    guards = require_key(service.settings)
+    return APIRouter(prefix="/v1", tags=[tag], dependencies=guards, responses=error_responses(Problem))
 
 
 def _reply_fields(task: Task[object]) -> dict[str, Any]:

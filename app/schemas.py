@@ -101,6 +101,7 @@ class ModelDescription(BaseModel):
     calibrated: bool = Field(description="False if the probabilities are the network's raw softmax.")
     uncertainty: bool = Field(description="Whether `/v1/uncertainty` is available for this model.")
     explain: bool = Field(description="Whether `/v1/explain` is available for this model.")
+    crops: CropCount = Field(description="The default for `/v1/predict`.")
     preprocessing: Preprocessing
 
 

@@ -1,10 +1,14 @@
 """Builds the FastAPI application and runs it under uvicorn."""
 
+import ctypes
 import gc
 import logging
+import platform
 import socket
 import sys
-from collections.abc import Callable, Mapping
+import time
+import weakref
+from collections.abc import Mapping
 from contextlib import closing, suppress
 from functools import partial
 from importlib.metadata import version
@@ -18,33 +22,36 @@ from loky import cpu_count
 
 from alexserve.app.errors import handle_errors
 from alexserve.app.limits.connections import Connections
-from alexserve.app.metrics import Metrics
 from alexserve.app.middleware import AccessLogMiddleware, DrainUploadMiddleware, with_cors
+from alexserve.app.monitoring.metrics import Metrics
 from alexserve.app.pages import add_pages
 from alexserve.app.protocols.hugging_face import hugging_face_routes
 from alexserve.app.protocols.open_inference import open_inference_routes
 from alexserve.app.protocols.torchserve import torchserve_routes
+from alexserve.app.rollout import Rollout, on_sighup
 from alexserve.app.root_path import RootPathMiddleware
-from alexserve.app.routes import model_routes, operator_routes
+from alexserve.app.routes import model_routes, monitor_routes, operator_routes
 from alexserve.app.service import Service
 from alexserve.app.settings import ServerSettings, Settings
 from alexserve.app.shutdown import DrainingServer, stop_on_signal
-from alexserve.app.workers import run_workers
+from alexserve.app.workers import Supervisor, SupervisorLink
 from alexserve.console import configure_logging
 from alexserve.engine.engine import Engine
+from alexserve.engine.loading import LoadedModel
 from alexserve.errors import AlexserveError
 
 log = logging.getLogger(__name__)
 
 _BACKLOG: Final = 2048
+_FREEING_SECONDS: Final = 2
 _UNSENT_BYTES_IN_KERNEL: Final = 131_072
 # Inference threads need the GIL only briefly. Waiting for it behind a busy event loop would leave their cores idle.
 _GIL_SWITCH_SECONDS: Final = 5e-5
 
 
-def create_app(engine: Engine, settings: Settings, worker: int | None = None) -> FastAPI:
+def create_app(engine: Engine, settings: Settings, rollout: Rollout | None = None) -> FastAPI:
     service = Service(engine, settings)
-    engine.observer = metrics = Metrics(service, worker)
+    engine.observer = metrics = Metrics(service, rollout)
     app = FastAPI(
         title="alexserve",
         summary="Image classification with AlexNet",
@@ -54,6 +61,7 @@ def create_app(engine: Engine, settings: Settings, worker: int | None = None) ->
     )
     for routes in (model_routes, open_inference_routes, hugging_face_routes, torchserve_routes):
         app.include_router(routes(service))
+    app.include_router(monitor_routes(service, metrics))
     app.include_router(operator_routes(service, metrics))
     add_pages(app)
     handle_errors(app)
@@ -68,32 +76,33 @@ def create_app(engine: Engine, settings: Settings, worker: int | None = None) ->
     return app
 
 
-def run(folders: Mapping[str, Path], settings: ServerSettings) -> None:
+def run(paths: Mapping[str, Path], settings: ServerSettings) -> None:
     """Serve until SIGTERM or Ctrl-C, then finish the accepted requests."""
     stop_on_signal()
     with listen(settings.host, settings.port) as listener:
-        host, port = listener.getsockname()[:2]
-        serve = partial(_serve, folders, settings)
-        announce = partial(announce_address, host, port, settings)
         if settings.workers == 1:
-            serve(listener, None, announce)
+            _serve(paths, settings, listener, None)
         else:
-            run_workers(serve, listener, settings, announce)
+            announce = partial(announce_address, listener.getsockname(), settings)
+            Supervisor(partial(_serve, paths, settings), listener, settings).run(announce)
 
 
 def _serve(
-    folders: Mapping[str, Path],
-    settings: ServerSettings,
-    listener: socket.socket,
-    worker: int | None,
-    ready: Callable[[], None],
+    paths: Mapping[str, Path], settings: ServerSettings, listener: socket.socket, supervisor: SupervisorLink | None
 ) -> None:
     configure_logging(serving=True)
-    stop_on_signal(is_worker=worker is not None)
+    stop_on_signal(is_worker=bool(supervisor))
+    others_folders = supervisor.folders if supervisor else None
+    rollout = Rollout(paths, settings.watch, others_folders)
+    on_sighup(rollout.reload)
+    if supervisor:
+        supervisor.obey(rollout)
     threads = settings.threads or max(1, cpu_count() // settings.workers)
-    with closing(Engine(folders, settings.device, settings.precision, threads, settings.max_megapixels)) as engine:
-        app = create_app(engine, settings, worker)
-        connections = Connections(settings, app.state.metrics.request_refused)
+    engine = Engine(rollout.folders, settings.device, settings.precision, threads, settings.max_megapixels)
+    with closing(engine):
+        app = create_app(engine, settings, rollout)
+        metrics: Metrics = app.state.metrics
+        connections = Connections(settings, metrics.request_refused)
         config = uvicorn.Config(
             app,
             http=connections,  # type: ignore[arg-type]
@@ -104,13 +113,29 @@ def _serve(
             workers=settings.workers,  # on Windows, uvicorn then picks the event loop that can share a socket
         )
         server = DrainingServer(config, connections, listener)
-        if not worker:
+        if not others_folders:
             announce_engine(engine)
         sys.setswitchinterval(_GIL_SWITCH_SECONDS)
         gc.freeze()  # otherwise every full collection walks all modules, and pauses every thread
-        stop_on_signal(server.stop, is_worker=worker is not None)
-        ready()
-        server.run_until_stopped()
+        stop_on_signal(server.stop, is_worker=bool(supervisor))
+        if supervisor:
+            metrics.snapshots = supervisor.snapshots
+            supervisor.ready(metrics.snapshot)
+        else:
+            announce_address(listener.getsockname(), settings)
+        with rollout.in_background(partial(_replace_model, engine)):
+            server.run_until_stopped()
+
+
+def _replace_model(engine: Engine, name: str, folder: Path) -> None:
+    old = weakref.ref(engine.model(name))
+    _announce_model(engine.load(name, folder))
+    deadline = time.monotonic() + _FREEING_SECONDS
+    while old() and time.monotonic() < deadline:  # its last requests are finishing
+        time.sleep(0.05)
+    # glibc keeps freed memory for reuse, but in pieces that the next model may not fit.
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -130,10 +155,16 @@ def listen(host: str, port: int) -> socket.socket:
 def announce_engine(engine: Engine) -> None:
     log.info("Running on %s (%s). Threads per lane: %d", engine.device, engine.device_reason, engine.threads)
     for model in engine.models.values():
-        log.info("Model %s: %d classes, %s, from %s", model.name, len(model.labels), model.precision, model.folder)
+        _announce_model(model)
 
 
-def announce_address(host: str, port: int, settings: Settings) -> None:
+def _announce_model(model: LoadedModel) -> None:
+    facts = f"{len(model.labels)} classes, {model.precision}, version {model.version}"
+    log.info("Model %s: %s, from %s", model.name, facts, model.folder)
+
+
+def announce_address(address: tuple[str, int], settings: Settings) -> None:
+    host, port = address[:2]  # IPv6 adds two more
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     key = ' -H "Authorization: Bearer KEY"' if settings.api_key else ""
     log.info("Ready at %s  Try: curl%s -F file=@photo.jpg %s/v1/predict", url, key, url)

@@ -9,16 +9,20 @@ from pydantic_core import to_json
 
 from alexserve.app.errors import CallerLeft, NotReady
 from alexserve.app.limits.admission import Admission, CountedResponse, Reservation
+from alexserve.app.monitoring.capture import Capture
+from alexserve.app.monitoring.predictions import PredictionRecords
 from alexserve.app.settings import Settings
 from alexserve.app.uploads.reader import UploadReader, only_one
 from alexserve.engine.backends.interface import Floats
 from alexserve.engine.engine import Engine, NamedImage
-from alexserve.engine.results import Failure, result_or_failure
-from alexserve.engine.tasks import Answer, Embed, LabelTask, Probabilities, Task
+from alexserve.engine.results import Failure, Result, result_or_failure
+from alexserve.engine.tasks import Answer, Embed, ImageOutput, LabelTask, Predict, Probabilities, Task
 from alexserve.errors import AlexserveError
 from alexserve.images.decoding import Preview
+from alexserve.options import CropOptions, PredictOptions
 
 T = TypeVar("T")
+Options = TypeVar("Options", bound=CropOptions)
 
 # Memory charged to a request on top of its upload. Without these, tiny images could queue without limit.
 _BYTES_PER_IMAGE: Final = 64_000
@@ -27,12 +31,31 @@ _BYTES_PER_NUMBER: Final = 60
 _BYTES_PER_PREVIEW: Final = 2_000_000
 
 
+class _WithResult(Task[tuple[Floats, Result]]):
+    """Adds the `Result` that monitoring needs to the bare probabilities that other servers' protocols return."""
+
+    def __init__(self, task: Probabilities) -> None:
+        super().__init__(task.model, task.options)
+        self._task, self._predict = task, Predict(task.model, PredictOptions(crops=task.passes.crops))
+
+    def answer(self, output: ImageOutput) -> tuple[Floats, Result]:
+        return self._task.answer(output), self._predict.answer(output)
+
+
 class Service:
     def __init__(self, engine: Engine, settings: Settings) -> None:
         self.engine = engine
         self.settings = settings
         self.admission = Admission(settings)
         self.uploads = UploadReader(settings.max_images)
+        self.records = PredictionRecords()
+        self.capture = Capture(settings.capture, settings) if settings.capture else None
+
+    def with_default_crops(self, request: Request, options: Options) -> Options:
+        """Applies --crops, unless the request has its own choice."""
+        if options.crops == self.settings.crops or "crops" in request.query_params:
+            return options
+        return options.model_copy(update={"crops": self.settings.crops})
 
     async def answer(self, request: Request, task: Task[Answer]) -> list[Answer | Failure]:
         """Returns a result or a failure for each image. If every image is bad, raises the first one's error."""
@@ -42,6 +65,7 @@ class Service:
         answers = [result_or_failure(image.filename, outcome) for image, outcome in zip(images, outcomes, strict=True)]
         if isinstance(outcomes[0], Exception) and all(isinstance(answer, Failure) for answer in answers):
             raise outcomes[0]
+        self._record(task, images, answers)
         return answers
 
     async def preview(self, request: Request) -> Preview:
@@ -55,13 +79,15 @@ class Service:
     ) -> list[Floats]:
         """Returns a row for each image. Any bad image raises, since these protocols have no per-image errors."""
         reservation.hold(len(images) * len(task.model.labels) * _BYTES_PER_NUMBER)
-        rows = []
-        for position, outcome in enumerate(await self._outcomes(request, reservation, task, images)):
+        rows, results = [], []
+        for position, outcome in enumerate(await self._outcomes(request, reservation, _WithResult(task), images)):
             if isinstance(outcome, AlexserveError) and len(images) > 1:
                 raise type(outcome)(f"the image at index {position}: {outcome}")
             if isinstance(outcome, Exception):
                 raise outcome
-            rows.append(outcome)
+            rows.append(outcome[0])
+            results.append(outcome[1])
+        self._record(task, images, results)
         return rows
 
     def json_reply(self, content: object) -> Response:
@@ -71,6 +97,14 @@ class Service:
         """May run a model, so do not call it on the event loop."""
         if not self.engine.is_working():
             raise NotReady("a model keeps failing, or inference is stuck: the server's log has the cause")
+
+    def _record(self, task: Task[object], images: Sequence[NamedImage], answers: Sequence[object]) -> None:
+        record = self.records.of(task.model)
+        for image, answer in zip(images, answers, strict=True):
+            if isinstance(answer, Result):
+                record.add(answer)
+                if self.capture and isinstance(image.source, bytes):
+                    self.capture.offer(task, image.source, answer)
 
     async def _outcomes(
         self, request: Request, reservation: Reservation, task: Task[Answer], images: Sequence[NamedImage]

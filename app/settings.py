@@ -1,7 +1,9 @@
 """Server settings. Each field is also a command-line option and an environment variable."""
 
+import os
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Final, Self
 
 from pydantic import (
@@ -16,7 +18,8 @@ from pydantic import (
 )
 
 from alexserve.errors import InvalidRequest, first_fault
-from alexserve.options import MAX_MEGAPIXELS, DeviceChoice, PrecisionChoice
+from alexserve.options import DEFAULTS, MAX_MEGAPIXELS, Crops, DeviceChoice, PrecisionChoice
+from alexserve.sorting import MIN_PROBABILITY
 
 Origin = Annotated[str, StringConstraints(pattern=r"^(\*|[a-z][a-z0-9+.-]*://[^/\s]+)$")]
 
@@ -32,6 +35,13 @@ class Settings(BaseModel):
     device: DeviceChoice = Field("auto", description="auto uses CUDA if it works, else the CPU.")
     precision: PrecisionChoice = Field("auto", description="auto uses int8 (CPU) or fp16 (GPU) if checked at export.")
     threads: int | None = Field(None, ge=1, title="N", description="Threads per worker. By default, one per CPU.")
+    crops: Crops = Field(DEFAULTS.crops, description="For predictions whose request does not say.")
+    watch: bool = Field(False, description="Roll out a model when its folder changes, as SIGHUP does.")
+    capture: Path | None = Field(None, title="FOLDER", description="Keep the unsure and unfamiliar uploads here.")
+    capture_below: float = Field(
+        MIN_PROBABILITY, ge=0, le=1, title="P", description="An answer is unsure below this probability."
+    )
+    max_capture_mb: float = Field(1000, gt=0, title="MB", description="Capture stops while its folder is this large.")
     uncertainty: bool = Field(True, description="Offer /v1/uncertainty.")
     api_key: SecretStr | None = Field(None, title="KEY", description="Require this Bearer token.")
     cors_origin: tuple[Origin, ...] = Field((), title="ORIGIN", description="Allow this web origin. Repeatable.")
@@ -54,6 +64,13 @@ class Settings(BaseModel):
         if not re.fullmatch(r"(/(?!\.\.?(/|$))[\w.~@:+=,-]+)*", prefix, re.ASCII):
             raise ValueError("it must be a plain path, such as /vision or /models/birds")
         return prefix
+
+    @field_validator("capture", mode="before")
+    @classmethod
+    def _full_path(cls, folder: str | None) -> Path | None:
+        if folder == "":
+            raise ValueError("it must name a folder")
+        return Path(os.path.expanduser(folder)).absolute() if folder else None  # noqa: PTH111 (it never raises)
 
     @field_validator("api_key")
     @classmethod

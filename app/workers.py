@@ -1,5 +1,9 @@
-"""Several server processes on one socket, for when one Python process cannot keep a GPU busy."""
+"""Several server processes on one socket. A supervisor replaces any that dies, and adds up what they measure.
 
+Each worker has two pipes: the supervisor starts every exchange on one, and the worker on the other.
+"""
+
+import logging
 import multiprocessing
 import signal
 import socket
@@ -7,59 +11,205 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+from typing import Any, Final, TypeAlias
 
+from prometheus_client.core import CounterMetricFamily
+
+from alexserve.app.monitoring.snapshots import Snapshot
+from alexserve.app.rollout import Rollout, on_sighup
 from alexserve.app.settings import ServerSettings
 from alexserve.errors import AlexserveError
 
-Serve = Callable[[socket.socket, int, Callable[[], None]], None]
-"""Takes the listening socket, the worker's number and a callback to call once it is ready. Serves until SIGTERM."""
+log = logging.getLogger(__name__)
+
+Pipe: TypeAlias = "Connection[Any, Any]"
+Serve = Callable[[socket.socket, "SupervisorLink"], None]
+"""Runs in each worker, and serves until SIGTERM."""
+
+_TICK_SECONDS: Final = 0.1
+_ANSWER_SECONDS: Final = 2
+_SNAPSHOT_SECONDS: Final = 5  # what a worker has counted since its last snapshot dies with it
+_RETRY_SECONDS: Final = 5
 
 
-def run_workers(serve: Serve, listener: socket.socket, settings: ServerSettings, all_ready: Callable[[], None]) -> None:
-    """If one worker exits, all are stopped, so that a supervisor restarts the server from a known state."""
-    context = multiprocessing.get_context("spawn")  # neither threads nor CUDA survive a fork
-    workers, pipes = [], []
-    try:
-        with listener:  # while any process has it open, the kernel goes on accepting callers
-            for number in range(settings.workers):  # one by one, to limit peak memory and report a failure once
-                ours, theirs = context.Pipe()
-                pipes.append(ours)
-                with theirs:
-                    worker = context.Process(target=_work, args=(serve, listener, number, theirs))
-                    worker.start()
-                    workers.append(worker)
-                try:
-                    if error := ours.recv():
-                        raise error
-                except EOFError:
-                    raise AlexserveError(f"worker {number} ended while it was starting") from None
-        all_ready()
-        while not (ended := wait([worker.sentinel for worker in workers], timeout=1)):
-            pass  # on Windows, Ctrl-C does not interrupt the wait
-        worker = next(worker for worker in workers if worker.sentinel in ended)
-        worker.join()
-        raise AlexserveError(f"worker {workers.index(worker)} ended with status {worker.exitcode}, so all have stopped")
-    finally:
-        for pipe in pipes:
-            pipe.close()
-        deadline = time.monotonic() + settings.drain_timeout + 2
-        for worker in workers:
-            worker.join(max(0, deadline - time.monotonic()))
-            worker.kill()
+@dataclass
+class SupervisorLink:
+    """A worker's end of its pipes."""
+
+    orders: Pipe
+    requests: Pipe
+    folders: dict[str, Path] | None
+    """What the other workers are serving. None for the first worker."""
+    _snapshot: Callable[[], Snapshot] = Snapshot
+
+    def obey(self, rollout: Rollout) -> None:
+        threading.Thread(target=self._obey, args=[rollout], name="alexserve-orders", daemon=True).start()
+
+    def ready(self, snapshot: Callable[[], Snapshot]) -> None:
+        self._snapshot = snapshot
+        self.requests.send("ready")
+
+    def snapshots(self) -> list[Snapshot]:
+        """Every worker's, taken now. Call it from one thread only."""
+        try:
+            self.requests.send("snapshots")
+            return list(self.requests.recv())
+        except (EOFError, OSError):  # the server is stopping
+            return [self._snapshot()]
+
+    def _obey(self, rollout: Rollout) -> None:
+        with suppress(EOFError, OSError):
+            while order := self.orders.recv():
+                if order == "reload":
+                    rollout.reload()
+                else:
+                    self.orders.send((self._snapshot(), rollout.folders))
+        # The supervisor closed the pipe, or died. It sends no signal, as on Windows that would kill us outright.
+        signal.raise_signal(signal.SIGTERM)
 
 
-def _work(serve: Serve, listener: socket.socket, number: int, pipe: "Connection[AlexserveError | None, None]") -> None:
-    threading.Thread(target=_stop_when_closed, args=[pipe], daemon=True).start()
+@dataclass(eq=False)
+class _Worker:
+    process: BaseProcess
+    orders: Pipe
+    requests: Pipe
+    is_ready: bool = False
+    snapshot: Snapshot = field(default_factory=Snapshot)
+    owes_snapshot: bool = False
+    error: AlexserveError | None = None
+
+    def order(self, order: str) -> None:
+        with suppress(OSError):  # it has died, which its other pipe will show
+            self.orders.send(order)
+
+    def close(self) -> None:
+        self.orders.close()
+        self.requests.close()
+
+
+class Supervisor:
+    def __init__(self, serve: Serve, listener: socket.socket, settings: ServerSettings) -> None:
+        self._serve, self._listener, self._settings = serve, listener, settings
+        self._workers: list[_Worker] = []
+        self._folders: dict[str, Path] | None = None
+        self._of_dead_workers = Snapshot()
+        self._deaths = 0
+        self._has_started = self._reload_wanted = False
+        self._next_start = self._next_snapshots = 0.0
+
+    def run(self, all_ready: Callable[[], None]) -> None:
+        on_sighup(self._want_reload)
+        try:
+            while sum(worker.is_ready for worker in self._workers) < self._settings.workers:
+                self._step()
+            self._has_started = True
+            all_ready()
+            while True:
+                self._step()
+        finally:
+            self._stop()
+
+    def _want_reload(self) -> None:
+        self._reload_wanted = True
+
+    def _step(self) -> None:
+        if self._reload_wanted and self._has_started:
+            self._reload_wanted = False
+            for worker in self._workers:
+                worker.order("reload")
+        if time.monotonic() > self._next_snapshots:
+            self._take_snapshots()
+        # Start them one by one, to limit peak memory and to report a failure once.
+        is_short = len(self._workers) < self._settings.workers
+        if is_short and all(worker.is_ready for worker in self._workers) and time.monotonic() > self._next_start:
+            self._start_worker()
+        readable = wait([worker.requests for worker in self._workers], _TICK_SECONDS)
+        for worker in [each for each in self._workers if each.requests in readable]:
+            try:
+                self._answer(worker, worker.requests.recv())
+            except (EOFError, OSError):
+                self._bury(worker)
+
+    def _start_worker(self) -> None:
+        self._take_snapshots()  # for the folders: the paths may by now lead to a broken model
+        context = multiprocessing.get_context("spawn")  # neither threads nor CUDA survive a fork
+        (orders, their_orders), (requests, their_requests) = context.Pipe(), context.Pipe()
+        with their_orders, their_requests:
+            link = SupervisorLink(their_orders, their_requests, self._folders)
+            process = context.Process(target=_work, args=(self._serve, self._listener, link))
+            process.start()
+            self._workers.append(_Worker(process, orders, requests))
+
+    def _answer(self, worker: _Worker, request: str | AlexserveError) -> None:
+        if isinstance(request, AlexserveError):
+            worker.error = request
+        elif request == "ready":
+            worker.is_ready = True
+            if self._has_started:
+                log.info("Worker %d has taken over", worker.process.pid)
+                self._want_reload()  # it may have missed a rollout, and all must serve the same version
+        else:
+            self._take_snapshots()
+            deaths = CounterMetricFamily(
+                "alexserve_worker_deaths", "Workers that died and were replaced.", self._deaths
+            )
+            snapshots = [each.snapshot for each in self._workers]
+            worker.requests.send([*snapshots, self._of_dead_workers, Snapshot([deaths])])
+
+    def _take_snapshots(self) -> None:
+        """A worker that is too slow to answer keeps its last snapshot, and is not waited for until it has answered."""
+        ready = [worker for worker in self._workers if worker.is_ready]
+        for worker in ready:
+            self._receive_snapshot(worker, 0)
+        asked = [worker for worker in ready if not worker.owes_snapshot]
+        for worker in asked:
+            worker.order("snapshot")
+            worker.owes_snapshot = True
+        deadline = time.monotonic() + _ANSWER_SECONDS
+        for worker in asked:
+            self._receive_snapshot(worker, max(0, deadline - time.monotonic()))
+        self._next_snapshots = time.monotonic() + _SNAPSHOT_SECONDS
+
+    def _receive_snapshot(self, worker: _Worker, seconds: float) -> None:
+        with suppress(EOFError, OSError):
+            if worker.orders.poll(seconds):
+                (worker.snapshot, self._folders), worker.owes_snapshot = worker.orders.recv(), False
+
+    def _bury(self, worker: _Worker) -> None:
+        worker.close()
+        worker.process.join(_ANSWER_SECONDS)
+        worker.process.kill()
+        self._workers.remove(worker)
+        ending = f"ended with status {worker.process.exitcode}"
+        if worker.is_ready:
+            log.error("Worker %d %s. Starting another", worker.process.pid, ending)
+            self._of_dead_workers = Snapshot.total([self._of_dead_workers, worker.snapshot.counts_only()])
+            self._deaths += 1
+            return
+        error = worker.error or AlexserveError(f"a worker {ending} while it was starting")
+        if not (self._has_started and self._workers):
+            raise error
+        log.error("A new worker did not start, and the others go on serving: %s", error)
+        self._next_start = time.monotonic() + _RETRY_SECONDS
+        self._want_reload()  # if their folder is gone, what the paths lead to now may load
+
+    def _stop(self) -> None:
+        self._listener.close()  # while any process has it open, the kernel goes on accepting callers
+        for worker in self._workers:
+            worker.close()
+        deadline = time.monotonic() + self._settings.drain_timeout + 2
+        for worker in self._workers:
+            worker.process.join(max(0, deadline - time.monotonic()))
+            worker.process.kill()
+
+
+def _work(serve: Serve, listener: socket.socket, link: SupervisorLink) -> None:
     with suppress(KeyboardInterrupt, BrokenPipeError):  # a terminal sends Ctrl-C to every process
         try:
-            serve(listener, number, lambda: pipe.send(None))
+            serve(listener, link)
         except AlexserveError as error:
-            pipe.send(error)
-
-
-def _stop_when_closed(pipe: "Connection[AlexserveError | None, None]") -> None:
-    """Stops this worker when the parent closes the pipe or dies. On Windows, a signal would kill it outright."""
-    with suppress(EOFError, OSError):
-        pipe.recv()
-    signal.raise_signal(signal.SIGTERM)
+            link.requests.send(error)

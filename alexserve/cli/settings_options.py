@@ -29,7 +29,7 @@ class _Option(click.Option):
 
 
 model_argument = click.argument(
-    "models", metavar="[MODEL]...", nargs=-1, type=_CommaSeparatedEnvvar(), envvar="ALEXSERVE_MODEL"
+    "models", metavar="[[NAME=]MODEL]...", nargs=-1, type=_CommaSeparatedEnvvar(), envvar="ALEXSERVE_MODEL"
 )
 
 
@@ -53,7 +53,7 @@ def _with_options(settings: type[Settings], command: Command) -> Command:
             f"{flag}/--no-{flag[2:]}" if is_switch else flag,
             cls=_Option,
             type=bool if is_switch else _CommaSeparatedEnvvar(),
-            metavar="|".join(get_args(field.annotation)) if kind is Literal else field.title,
+            metavar="|".join(map(str, get_args(field.annotation))) if kind is Literal else field.title,
             multiple=kind is tuple,
             default=field.default,
             envvar=f"ALEXSERVE_{name.upper()}",

@@ -83,14 +83,20 @@ class Engine:
         """`folders` maps model names to folders. The first is the default model."""
         self.device, self.device_reason = choose_device(device)
         self.threads = threads or int(cpu_count())  # unlike os.cpu_count, loky respects a container's quota
-        self.models = {
-            name: LoadedModel(name, folder, self.device, precision, self.threads) for name, folder in folders.items()
-        }
+        self.models: dict[str, LoadedModel] = {}
+        self._precision = precision
+        for name, folder in folders.items():
+            self.load(name, folder)
         self.observer = Observer()
         self.decoder = Decoder(max_megapixels)
-        self._failed_models: set[LoadedModel] = set()
+        self._failed_models: weakref.WeakSet[LoadedModel] = weakref.WeakSet()
         limit = _CONCURRENT_GPU_BATCHES if self.device == "cuda" else None
         self._lanes = Lanes(lambda: Batcher(self._prepare, self._run_batch, _ReadyJob.batch_share, self.threads, limit))
+
+    def load(self, name: str, folder: Path) -> LoadedModel:
+        """Load and warm a model, and only then give it the name. Tasks that were made earlier keep their model."""
+        model = self.models[name] = LoadedModel(name, folder, self.device, self._precision, self.threads)
+        return model
 
     def model(self, name: str | None = None) -> LoadedModel:
         if not name:
@@ -142,11 +148,11 @@ class Engine:
         if self._lanes.is_stuck:
             log.error("No image has finished for a long time: inference seems to be stuck")
             return False
-        for model in list(self._failed_models):
+        for model in [each for each in self.models.values() if each in self._failed_models]:
             with suppress(InferenceFailed):
                 model.backend.self_test()
                 self._failed_models.discard(model)
-        return not self._failed_models
+        return not any(model in self._failed_models for model in self.models.values())
 
     def close(self, drain: bool = False) -> None:
         """Stop the threads after their current steps, and cancel pending work. With `drain`, finish it first."""

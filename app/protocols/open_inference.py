@@ -27,7 +27,7 @@ from alexserve.app.uploads.compression import accepted_encoding, compressed
 from alexserve.engine.backends.interface import Floats
 from alexserve.engine.loading import LoadedModel
 from alexserve.engine.tasks import Probabilities
-from alexserve.options import DEFAULTS, Crops, LabelOptions
+from alexserve.options import Crops, LabelOptions
 
 _MAX_INLINE_VALUES: Final = 5000  # smaller replies are quicker to write than to hand to a thread
 _PLATFORM: Final = "onnx_onnxv1"
@@ -107,10 +107,11 @@ def open_inference_routes(service: Service) -> APIRouter:
 def _model_routes(service: Service, path: str, from_path: object) -> APIRouter:
     router = APIRouter(prefix=path)
     body = request_body(InferRequest, _EXAMPLE, form=False)
+    default_crops = service.settings.crops
 
     @router.post("/infer", response_model=InferReply, responses={200: BINARY_REPLY}, openapi_extra=body)
     async def infer(
-        request: Request, model: Annotated[LoadedModel, from_path], crops: Annotated[Crops, Query()] = DEFAULTS.crops
+        request: Request, model: Annotated[LoadedModel, from_path], crops: Annotated[Crops, Query()] = default_crops
     ) -> Response:
         """Every class's probability for each image, or only the likeliest classes if `classification` is set."""
         parse = partial(read_request, service.uploads, request.headers.get(JSON_LENGTH_HEADER))

@@ -1,24 +1,26 @@
-"""Runs the application on Ray Serve, which strategies and scales the replicas and balances requests across them."""
+"""Runs the application on Ray Serve, which places and scales the replicas and balances requests across them."""
 
 import logging
-import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, TypeVar
 
 import ray
 from ray import serve
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from alexserve.app.ray.proxy_guard import proxy_environment
-from alexserve.app.ray.replica import Replica, missing_folder
+from alexserve.app.ray.replica import Replica, missing_folder, trial_load
+from alexserve.app.rollout import Rollout, on_sighup
 from alexserve.app.server import announce_address, listen
 from alexserve.app.settings import ClusterSettings
 from alexserve.app.shutdown import stop_on_signal
 from alexserve.errors import AlexserveError, UnusableModel, one_line
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _APPLICATION: Final = "alexserve"
 _MAX_ONGOING_REQUESTS: Final = 256  # Ray's default of 5 would starve the batcher
@@ -28,6 +30,8 @@ _RAY_LOGGING: Final = {"log_level": "WARNING", "enable_access_log": False}
 def run(folders: Mapping[str, Path], settings: ClusterSettings) -> None:
     """Serve until SIGTERM or Ctrl-C, then finish the accepted requests."""
     folders = {name: folder.absolute() for name, folder in folders.items()}
+    rollout = Rollout(folders, settings.watch)
+    on_sighup(rollout.reload)
     with listen(settings.host, settings.port) as probe:  # check the port: Ray would silently share it
         host, port = probe.getsockname()[:2]
     with _connected(settings):
@@ -35,9 +39,17 @@ def run(folders: Mapping[str, Path], settings: ClusterSettings) -> None:
         _check_nodes(folders, settings)
         with _proxies(host, port):
             _deploy(folders, settings)
-            announce_address(host, port, settings)
-            while True:
-                time.sleep(60)
+            announce_address((host, port), settings)
+            rollout.run(lambda _name, _folder: _update(folders, settings))
+
+
+def _update(folders: Mapping[str, Path], settings: ClusterSettings) -> None:
+    """Ray stops old replicas before it starts their replacements, so first make sure that those will load."""
+    found = _on_each_node(_room_on_nodes(settings), trial_load, folders, settings.precision)
+    if any(versions != found[0] for versions in found):
+        raise UnusableModel("the nodes have different versions: finish copying, and send SIGHUP")
+    _deploy(folders, settings)
+    log.info("Every replica has been replaced")
 
 
 @contextmanager
@@ -61,22 +73,30 @@ def _connected(settings: ClusterSettings) -> Iterator[None]:
 
 def _check_nodes(folders: Mapping[str, Path], settings: ClusterSettings) -> None:
     """Checks capacity and model folders up front. Otherwise Ray would wait or retry forever, with no clear message."""
-    nodes = ray.nodes()  # type: ignore[no-untyped-call]
-    room = {node["NodeID"]: _replicas_that_fit(node["Resources"], settings) for node in nodes if node["Alive"]}
+    room = _room_on_nodes(settings)
     if (fit := sum(room.values())) < settings.replicas:
         needs = f"--threads {settings.threads} and --gpu-share {settings.gpu_share:g}"
         shortage = f"with {needs}, the cluster has room for {fit} of the {settings.replicas} replicas"
         if not settings.ray_address:
             raise AlexserveError(shortage)
         log.warning("Waiting for more nodes: %s", shortage)
-    check = ray.remote(num_cpus=0, max_calls=1)(missing_folder)
+    if any(problems := _on_each_node(room, missing_folder, folders)):
+        raise UnusableModel("; ".join(filter(None, problems)))
+
+
+def _room_on_nodes(settings: ClusterSettings) -> dict[str, int]:
+    nodes = ray.nodes()  # type: ignore[no-untyped-call]
+    return {node["NodeID"]: _replicas_that_fit(node["Resources"], settings) for node in nodes if node["Alive"]}
+
+
+def _on_each_node(room: Mapping[str, int], function: Callable[..., T], *arguments: object) -> list[T]:
+    """Calls the function on each node that could take a replica."""
+    remote = ray.remote(num_cpus=0, max_calls=1)(function)
     strategies = [NodeAffinitySchedulingStrategy(node, soft=False) for node in room if room[node]]
     try:
-        problems = ray.get([check.options(scheduling_strategy=each).remote(folders) for each in strategies])
+        return ray.get([remote.options(scheduling_strategy=each).remote(*arguments) for each in strategies])
     except ray.exceptions.RayError as error:
-        raise AlexserveError(f"a node cannot run alexserve: {_cause(error)}") from error
-    if any(problems):
-        raise UnusableModel("; ".join(filter(None, problems)))
+        raise AlexserveError(f"a node cannot run the models: {_cause(error)}") from error
 
 
 def _replicas_that_fit(resources: Mapping[str, float], settings: ClusterSettings) -> int:

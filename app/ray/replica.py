@@ -12,8 +12,10 @@ from alexserve.app.server import announce_engine, create_app
 from alexserve.app.settings import ClusterSettings
 from alexserve.console import configure_logging
 from alexserve.engine.engine import Engine
+from alexserve.engine.loading import LoadedModel
 from alexserve.errors import InferenceFailed, UnusableModel
 from alexserve.manifest import is_model_folder
+from alexserve.options import PrecisionChoice
 
 
 class Replica:
@@ -33,6 +35,11 @@ class Replica:
         """Ray replaces a replica that raises here."""
         if not await asyncio.to_thread(self._engine.is_working):
             raise InferenceFailed("a model keeps failing, or inference is stuck")
+
+
+def trial_load(folders: Mapping[str, Path], precision: PrecisionChoice) -> list[str]:
+    """Loads each model on this node's CPU, and returns their versions."""
+    return [LoadedModel(name, folder, "cpu", precision).version for name, folder in folders.items()]
 
 
 def missing_folder(folders: Mapping[str, Path]) -> str | None:

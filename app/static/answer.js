@@ -5,7 +5,7 @@ import { byId, cssPercent, element, setText, whenChanged } from "./dom.js";
 import { inOneLine, percent } from "./verdict.js";
 
 /** `answer` and `dropout` are values of `Upload.outcome`: undefined while the request is pending. */
-export function showAnswer({ filename, verdict, answer, hasDropout, dropout, explainedLabel, onChooseLabel }) {
+export function showAnswer({ filename, verdict, answer, model, dropout, explainedLabel, onChooseLabel }) {
   const { result, error } = answer ?? {};
   byId("answer").dataset.kind = verdict.kind;
   setText("filename", filename);
@@ -18,9 +18,11 @@ export function showAnswer({ filename, verdict, answer, hasDropout, dropout, exp
 
   const predictions = result?.predictions ?? [];
   showBars(result, onChooseLabel);
-  byId("bars").classList.toggle("with-dropout", hasDropout);
+  byId("bars").classList.toggle("with-dropout", model.uncertainty);
   predictions.forEach(({ index, label }, rank) => {
     const bar = byId("bars").children[rank].firstChild;
+    bar.disabled = !model.explain;
+    bar.title = model.explain ? "Show the heat map for this label" : "";
     bar.setAttribute("aria-pressed", label === explainedLabel);
     showSpread(bar, dropout?.result?.predictions.find((sampled) => sampled.index === index));
   });
@@ -43,7 +45,6 @@ const showBars = whenChanged((result, onChooseLabel) => {
       element("span", "track", fill, element("i", "spread")),
       element("span", "deviation"),
     );
-    bar.title = "Show the heat map for this label";
     bar.addEventListener("click", () => onChooseLabel(label));
     return element("li", "", bar);
   });
@@ -70,6 +71,7 @@ function showSpreadLegend({ reply, error }) {
 
 function showFacts({ reply, milliseconds }) {
   setText("fact-model", reply.model);
+  setText("fact-version", reply.version);
   setText("fact-device", `${reply.device.toUpperCase()} · ${reply.precision}`);
   setText("fact-crops", String(reply.crops));
   setText("fact-time", `${Math.round(milliseconds).toLocaleString("en")} ms`);

@@ -33,6 +33,8 @@ export const pathOf = (route, options) => `v1/${route}?${new URLSearchParams(opt
 
 export const listModels = async () => (await jsonOf(await send("GET", "v1/models"))).models;
 
+export const fetchWindow = async (model) => jsonOf(await send("GET", pathOf("monitor", { model })));
+
 /** Returns `{reply, result, milliseconds}`. */
 export async function fetchResult(path, file, signal) {
   const start = performance.now();

@@ -30,12 +30,12 @@ const predictPath = () => pathOf("predict", { model: currentModel().name, crops:
 function detailsOf(upload) {
   const predictions = upload.outcome(predictPath())?.result?.predictions;
   if (!predictions) return {};
-  const { name: model, uncertainty } = currentModel();
+  const { name: model, uncertainty, explain } = currentModel();
   const { label } = predictions.find((guess) => guess.label === upload.chosenLabel) ?? predictions[0];
   const dropoutOptions = { model, crops: currentCrops(), top_k: DROPOUT_TOP_K, seed: 0 };
   return {
     dropoutPath: uncertainty && pathOf("uncertainty", dropoutOptions),
-    explainPath: pathOf("explain", { model, label }),
+    explainPath: explain && pathOf("explain", { model, label }),
     label,
   };
 }
@@ -71,20 +71,21 @@ function draw() {
   const verdictOf = (upload) => verdictOn(upload.outcome(predict), model.labels);
   byId("welcome").hidden = Boolean(selected);
   byId("result").hidden = !selected;
+  byId("welcome-heatmap").hidden = !model.explain;
   showClasses(model);
   setText("curl", curlCommand(predict, selected?.file.name ?? "photo.jpg", hasKey()));
   showGallery(uploads, selected, verdictOf, select);
   if (!selected) return;
   const answer = selected.outcome(predict);
   const { dropoutPath, explainPath, label } = detailsOf(selected);
-  showImage(selected, currentCrops(), answer, selected.outcome(explainPath));
+  showImage(selected, model, currentCrops(), answer, selected.outcome(explainPath));
   showAnswer({
     filename: selected.file.name,
     verdict: verdictOf(selected),
     answer,
-    hasDropout: model.uncertainty,
+    model,
     dropout: selected.outcome(dropoutPath),
-    explainedLabel: byId("show-heatmap").checked ? label : undefined,
+    explainedLabel: model.explain && byId("show-heatmap").checked ? label : undefined,
     onChooseLabel: chooseLabel,
   });
 }
@@ -152,7 +153,7 @@ async function refreshModels() {
   update();
 }
 
-/** The server may have restarted with other models. Errors are ignored: the image's own request reports them. */
+/** The server may have rolled out other models. Errors are ignored: the image's own request reports them. */
 async function checkModels() {
   if (isCheckingModels || !isConnected()) return;
   isCheckingModels = true;
@@ -161,6 +162,7 @@ async function checkModels() {
 }
 
 async function connect() {
+  const isFirst = !currentModel();
   try {
     await refreshModels();
   } catch (error) {
@@ -168,6 +170,7 @@ async function connect() {
     showScreen("offline");
     return setText("offline-reason", error.message);
   }
+  if (isFirst) document.querySelector(`#crops [value="${currentModel().crops}"]`).checked = true;
   byId("key").value = "";
   showScreen("workspace");
   retry();

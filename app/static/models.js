@@ -7,7 +7,7 @@ let models = [];
 
 export const currentModel = () => models[byId("model").selectedIndex];
 
-/** Returns true if the models have changed since the last call, as after a restart. */
+/** Returns true if the models have changed since the last call, as after a rollout. */
 export async function loadModels() {
   const listed = await listModels();
   if (identity(listed) === identity(models)) return false;

@@ -8,7 +8,7 @@ import { paintHeatmap } from "./heatmap.js";
 const paint = whenChanged(paintHeatmap);
 
 /** `answer` and `explanation` are values of `Upload.outcome`: undefined while the request is pending. */
-export function showImage(upload, crops, answer, explanation) {
+export function showImage(upload, model, crops, answer, explanation) {
   const { preview } = upload;
   const heat = explanation?.result;
   const canOverlay = Boolean(preview?.url) && !answer?.error;
@@ -19,8 +19,9 @@ export function showImage(upload, crops, answer, explanation) {
 
   const showsOutlines = canOverlay && byId("show-outlines").checked;
   byId("outlines").hidden = !showsOutlines;
-  if (showsOutlines) showOutlines(preview, crops);
+  if (showsOutlines) showOutlines(preview, crops, model.preprocessing);
 
+  byId("heatmap-switch").hidden = !model.explain;
   const showsHeat = canOverlay && Boolean(heat) && byId("show-heatmap").checked;
   byId("heatmap").hidden = byId("heat-legend").hidden = !showsHeat;
   if (showsHeat) {
@@ -55,8 +56,9 @@ const showPreview = whenChanged(({ file, fileUrl }, preview) => {
   }
 });
 
-const showOutlines = whenChanged((size, crops) => {
-  byId("outlines").replaceChildren(...cropBoxes(size, crops).map((box) => place(element("i"), box, size)));
+const showOutlines = whenChanged((size, crops, preprocessing) => {
+  const boxes = cropBoxes(size, crops, preprocessing);
+  byId("outlines").replaceChildren(...boxes.map((box) => place(element("i"), box, size)));
   byId("outlines").setAttribute("aria-label", crops === 10 ? "The ten crops" : "The centre crop");
 });
 

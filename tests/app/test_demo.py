@@ -119,9 +119,24 @@ def behind_prefix(base):
     return strip_prefix
 
 
+@pytest.mark.parametrize(("squash", "box"), [(False, [96, 64, 224, 192]), (True, [80, 64, 240, 192])])
+def test_the_page_follows_what_the_model_can_do(visit, server, squash, box):
+    described = server.http.get("/v1/models").json()["models"][0]
+    preprocessing = {"resize": 400, "crop": 200, "squash": squash}
+    models = [described | {"uncertainty": False, "explain": False, "crops": 1, "preprocessing": preprocessing}]
+    demo = visit(before=lambda page: page.route("**/v1/models", lambda route: route.fulfill(json={"models": models})))
+    expect(demo["#welcome"]).to_be_visible()
+    demo.upload(("a.jpg", photo()))
+    expect(demo["#fact-version"]).to_have_text(described["version"])
+    expect(demo["#outlines i"]).to_have_count(1)
+    assert demo.box_of(demo["#outlines i"], (320, 256)) == pytest.approx(box, abs=1)
+    expect(demo["#heatmap-switch"]).to_be_hidden()
+    assert not [url for url in demo.requested if "/explain" in url or "/uncertainty" in url]
+
+
 def test_the_pages_need_no_key_and_name_no_model(locked_server):
     assets = [f"/static/{path.name}" for path in (ROOT / "app/static").iterdir()]
-    for path in ["/", "/docs", "/static/swagger-ui/swagger-ui.css", *assets]:
+    for path in ["/", "/docs", "/monitor", "/static/swagger-ui/swagger-ui.css", *assets]:
         reply = locked_server.http.get(path)
         assert reply.status_code == locked_server.http.head(path).status_code == 200, path
         assert "default-src 'none'" in reply.headers["content-security-policy"]
@@ -153,7 +168,8 @@ def test_a_photo_gets_its_label_bars_spread_and_facts(visit, server, flower):
     expect(demo["#headline"]).to_contain_text("5 flowers")
     verdict = "none of them" if result["unfamiliar"] else result["predictions"][0]["label"]
     expect(demo["#announcement"]).to_contain_text(verdict)
-    expect(demo["#facts dd"]).to_have_text(["flowers", re.compile("CPU|CUDA"), "10", re.compile(r"\d ms")])
+    facts = ["flowers", re.compile("^[0-9a-f]{12}$"), re.compile("CPU|CUDA"), "10", re.compile(r"\d ms")]
+    expect(demo["#facts dd"]).to_have_text(facts)
 
     expect(demo[".bar .spread:visible"]).to_have_count(5)
     sampled = {g["label"]: g for g in result_for(server, flower, "uncertainty", crops=10, seed=0)["predictions"]}
@@ -529,7 +545,7 @@ def test_it_works_by_keyboard_alone(visit):
     demo = visit()
     expect(demo["#welcome"]).to_be_visible()
     with demo.page.expect_file_chooser() as chooser:
-        for key in ("Tab", "Tab", "ArrowRight", "Tab", "Tab", "Enter"):  # model, crops, centre, API, choose
+        for key in ("Tab", "Tab", "ArrowRight", "Tab", "Tab", "Tab", "Enter"):  # model, crops, centre, links, choose
             demo.page.keyboard.press(key)
     chooser.value.set_files({"name": "a.jpg", "mimeType": "image/jpeg", "buffer": photo()})
     expect(demo["#fact-crops"]).to_have_text("1")

@@ -85,4 +85,4 @@ def test_schemathesis_finds_no_server_error_or_schema_mismatch(server, tmp_path)
         cwd=tmp_path,
     )
     assert done.returncode == 0, done.stdout
-    assert "Tested: 26" in done.stdout
+    assert "Tested: 27" in done.stdout

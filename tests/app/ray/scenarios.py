@@ -4,22 +4,22 @@ import os
 import re
 import secrets
 import shutil
+import signal
 import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
-from threading import Event
 
 import httpx
 import psutil
 import pytest
 
 from alexserve import Classifier
-from alexserve.manifest import BUILT_IN
+from alexserve.manifest import BUILT_IN, read_manifest
 from tests.support.images import photo
 from tests.support.processes import ALEXSERVE, error_line, eventually, run, serving
+from tests.support.rollouts import point, under_load
 
 if psutil.Process(1).name() != "sh" or os.getppid() != 1:
     pytest.skip("only test_cluster.py may run these", allow_module_level=True)
@@ -72,24 +72,6 @@ def listeners():
     return [each for each in psutil.net_connections() if each.status == psutil.CONN_LISTEN]
 
 
-@contextmanager
-def under_load(service, callers=4):
-    replies, enough = [], Event()
-
-    def call():
-        while not enough.wait(0.02):
-            replies.append(service.predict(PHOTO, crops=1))
-
-    with ThreadPoolExecutor(callers) as pool:
-        calls = [pool.submit(call) for _ in range(callers)]
-        try:
-            yield replies
-        finally:
-            enough.set()
-    for each in calls:
-        each.result()
-
-
 class TestTwoNodes:
     def test_a_node_without_the_model_is_named(self, only_on_the_head):
         line = error_line(run(only_on_the_head, f"--ray-address={HEAD}", "--port=0", command=CLUSTER))
@@ -107,7 +89,7 @@ class TestTwoNodes:
         assert service.http.get("/readyz").status_code == 200
 
     def test_it_outlives_a_replica(self, service):
-        with under_load(service) as replies:
+        with under_load(service, PHOTO) as replies:
             eventually(lambda: len(have_answered(service)) == 2)
             victim, survivor = have_answered(service)
             psutil.Process(victim).kill()
@@ -181,3 +163,18 @@ class TestOneMachine:
             assert all(name.startswith("ray::ServeRepli") for name in exposed)
         assert service.process.returncode == 0
         eventually(lambda: not listeners())
+
+    def test_a_rolling_update_and_a_broken_model_fail_no_request(self, tmp_path):
+        new, broken = (shutil.copytree(BUILT_IN, tmp_path / name) for name in ("new", "broken"))
+        (broken / "model.onnx").write_bytes(b"")
+        manifest = read_manifest(new).model_copy(update={"calibration": None})
+        (new / "manifest.json").write_text(manifest.model_dump_json())
+        live = point(tmp_path / "live", BUILT_IN)
+        with serving(live, command=CLUSTER) as service, under_load(service, PHOTO, callers=2) as replies:
+            for folder, line in ((broken, "model.onnx is damaged"), (new, "Every replica has been replaced")):
+                point(live, folder)
+                service.process.send_signal(signal.SIGHUP)
+                eventually(lambda line=line: line in service.log, seconds=180)
+            assert service.predict(PHOTO).json()["version"] == read_manifest(new).version
+        assert {reply.status_code for reply in replies} == {200}
+        assert replies[0].json()["version"] == read_manifest(BUILT_IN).version
