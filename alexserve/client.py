@@ -114,7 +114,7 @@ class Client(BaseClassifier):
     def _preprocessing(self) -> Preprocessing:
         """Pixels are cut to the model's square here, so that a large image costs no more to send than a small one."""
         if self._known is None or time.monotonic() > self._known[1]:
-            fields = self._description().get("preprocessing", {})
+            fields = self._description()["preprocessing"]
             self._known = Preprocessing.model_validate(fields), time.monotonic() + _SECONDS_TO_KEEP_PREPROCESSING
         return self._known[0]
 

@@ -5,11 +5,13 @@ import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import numpy as np
 import pytest
 
-from alexserve import AlexserveError, Classifier, Client, Failure
+from alexserve import AlexserveError, Classifier, Client, Failure, export_model
 from alexserve.errors import TooLarge, UnknownModel
-from tests.support.images import photo, png_claiming
+from tests.support import onnx_graphs
+from tests.support.images import encoded, photo, png_claiming, scene
 from tests.support.processes import eventually, serving
 
 KEY = "voilà"
@@ -17,9 +19,17 @@ PHOTOS = [photo(seed) for seed in range(7)]
 
 
 @pytest.fixture(scope="module")
-def strict(small_model):
+def imported(tmp_path_factory):
+    """Its images have another size and filter than AlexNet's, and an odd margin around the crop."""
+    file, labels = onnx_graphs.save(onnx_graphs.model(), folder := tmp_path_factory.mktemp("imported"))
+    preprocessing = {"mean": (0.5,) * 3, "std": (0.5,) * 3, "crop_share": 32 / 37, "interpolation": "lanczos"}
+    return export_model(file, folder / "net", labels=labels, **preprocessing)
+
+
+@pytest.fixture(scope="module")
+def strict(imported):
     limits = ["--max-images=3", "--max-request-mb=0.5", "--max-queued-mb=0.5", "--max-samples=8", "--root-path=/vision"]
-    with serving(small_model, "flowers", *limits, env={"ALEXSERVE_API_KEY": KEY}) as running:
+    with serving(imported, "flowers", *limits, env={"ALEXSERVE_API_KEY": KEY}) as running:
         yield running
 
 
@@ -39,6 +49,13 @@ def test_it_gives_a_classifiers_answers_within_the_servers_limits(client):
                 (type(each), each.label, each.prediction_set) for each in expected
             ]
             assert [each.probability for each in ours] == pytest.approx([e.probability for e in expected], abs=1e-4)
+
+
+def test_pixels_are_scaled_as_the_servers_model_needs(strict, imported):
+    image = scene(size=(901, 640))
+    with Client(strict.url, KEY) as client, Classifier(imported) as local:
+        expected = local.embed(encoded(image), crops=10).embedding
+        assert client.embed(np.asarray(image), crops=10).embedding == pytest.approx(expected, abs=1e-6)
 
 
 def test_one_call_has_one_seed(client):
