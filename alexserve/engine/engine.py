@@ -13,6 +13,7 @@ from typing import Any, Final, NamedTuple
 
 from loky import cpu_count
 
+from alexserve.console import path_text
 from alexserve.engine.backends.interface import Passes, Prepared
 from alexserve.engine.backends.sessions import choose_device
 from alexserve.engine.loading import LoadedModel
@@ -39,7 +40,7 @@ class NamedImage(NamedTuple):
 
     @classmethod
     def at(cls, path: str | os.PathLike[str]) -> "NamedImage":
-        return cls(os.fsencode(path).decode(errors="backslashreplace"), path)
+        return cls(path_text(path), path)
 
 
 class _Job(NamedTuple):
@@ -182,8 +183,8 @@ class Engine:
             return Finished(self.decoder.preview(source))
         model = task.model
         with self._stage("decode", model):
-            side = model.backend.preprocessing.resize
-            pixels, square = source if isinstance(source, Decoded) else self.decoder.decode(source, side)
+            preprocessing = model.backend.preprocessing
+            pixels, square = source if isinstance(source, Decoded) else self.decoder.decode(source, preprocessing)
         with self._stage("convolutions", model):
             prepared = model.backend.prepare(pixels, task.passes.crops, self._lanes.has_one_item)
         return _ReadyJob(task, filename, square, prepared)
