@@ -1,8 +1,9 @@
 """alexserve against its peers: the same weights and photos, taking turns under wrk.
 
-Each peer is first tried with several batch sizes, and then compared at its best one.
+MODEL is an AlexNet or any other. Each peer is first tried with several batch sizes, and then compared at its best one.
 """
 
+import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -13,6 +14,7 @@ import click
 from loky import cpu_count
 from PIL import Image
 
+from alexserve import Classifier
 from alexserve.catalog import find_models
 from alexserve.datasets.folders import find_images
 from alexserve.options import CropCount
@@ -32,7 +34,7 @@ class Work(NamedTuple):
 
 WORK: Final = {
     "ten-crop": Work(10, (1, 4)),
-    "centre": Work(1, (8, 16)),
+    "centre": Work(1, (1, 8, 16)),
     "large": Work(1, (1, 4), large=True),
     "dropout": Work(1, (1,), samples=32),
     "one-caller": Work(10, (1,), lone=True),
@@ -70,6 +72,13 @@ class Comparison(NamedTuple):
             print(f"\nalexserve gave its first answer {running['alexserve'].seconds_to_start:.2f} s after its launch.")
 
 
+def openvino_precision() -> str:
+    os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+    import openvino
+
+    return str(openvino.Core().get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name())
+
+
 def enlarge(photos: Sequence[Path], folder: Path) -> list[Path]:
     """Save up to eight of the photos, upscaled to 8 and 12 megapixels."""
     paths = [folder / f"{number}.jpg" for number in range(min(8, len(photos)))]
@@ -101,6 +110,8 @@ def main(
     rounds: int,
 ) -> None:
     [folder], small, cores = find_models([model]).values(), list(find_images(photos)), cpu_count()
+    with Classifier(folder) as classifier:
+        print(f"alexserve runs {model} in {classifier.precision}. OpenVINO's default here is {openvino_precision()}.")
     with TemporaryDirectory() as scratch:
         int8_file = Path(scratch, "int8.onnx")
         if "mosec-int8" in peers:

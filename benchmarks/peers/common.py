@@ -35,16 +35,19 @@ class Steps:
     def __init__(self, setup: Setup) -> None:
         manifest = json.loads(Path(setup.folder, "manifest.json").read_bytes())
         self._setup, self._labels = setup, manifest["labels"]
-        self.mean, self.std = (255 * np.array(manifest["preprocessing"][key], np.float32) for key in ("mean", "std"))
+        self._sizes = sizes = {"interpolation": "bilinear", "squash": False} | manifest["preprocessing"]
+        self.mean, self.std = (255 * np.array(sizes[key], np.float32) for key in ("mean", "std"))
 
     def crops(self, file: bytes) -> NDArray[np.uint8]:
-        """[passes * crops, 224, 224, 3]"""
+        """[passes * crops, side, side, 3]"""
+        resize, crop = self._sizes["resize"], self._sizes["crop"]
         image = Image.open(BytesIO(file)).convert("RGB")
-        width, height = (256 * side // min(image.size) for side in image.size)
-        left, top = round((width - 256) / 2), round((height - 256) / 2)
-        square = image.resize((width, height), Image.Resampling.BILINEAR).crop((left, top, left + 256, top + 256))
-        places = [(16, 16), (0, 0), (32, 0), (0, 32), (32, 32)][: self._setup.crops]
-        views = [square.crop((x, y, x + 224, y + 224)) for x, y in places]
+        width, height = (resize if self._sizes["squash"] else resize * side // min(image.size) for side in image.size)
+        image = image.resize((width, height), Image.Resampling[self._sizes["interpolation"].upper()])
+        margin, centre = resize - crop, round((resize - crop) / 2)
+        left, top = round((width - crop) / 2) - centre, round((height - crop) / 2) - centre
+        places = [(centre, centre), (0, 0), (margin, 0), (0, margin), (margin, margin)][: self._setup.crops]
+        views = [image.crop((left + x, top + y, left + x + crop, top + y + crop)) for x, y in places]
         if self._setup.crops == 10:
             views += [view.transpose(Image.Transpose.FLIP_LEFT_RIGHT) for view in views]
         return np.tile(np.array(views), (self._setup.passes, 1, 1, 1))

@@ -14,6 +14,7 @@ from tqdm import tqdm
 from alexserve.engine.backends.interface import Backend, Floats
 from alexserve.engine.backends.onnx import graphs
 from alexserve.engine.backends.onnx.backend import OnnxBackend
+from alexserve.engine.backends.onnx.first_layer import on_pixel_blocks
 from alexserve.engine.backends.onnx.int8_graphs import int8_layers
 from alexserve.errors import InferenceFailed, one_line
 from alexserve.export.exportable import Exportable, Measurements
@@ -53,6 +54,7 @@ class ExportableOnnx(Exportable):
     def measure(self, synthetic: Sequence[Pixels], photos: Sequence[Pixels]) -> Measurements:
         body = graphs.body(self._model, self.preprocessing)
         largest = self._largest_value(body, [*photos, *synthetic][:_IMAGES_FOR_OVERFLOW])
+        body = on_pixel_blocks(body, self.preprocessing)
         layers, costs = int8_layers(body), multiplications(body, self._batch(synthetic[0]))
         if sum(costs.get(layer.node.output[0], 0) for layer in layers) <= _MIN_INT8_SHARE * sum(costs.values()):
             return Measurements(largest, None)

@@ -1,10 +1,11 @@
 """Finding the parts at the end of a classifier: a softmax, the last dense layer, its dropout and the pooling."""
 
-from typing import Any, Final, NamedTuple
+from typing import Final, NamedTuple
 
 import numpy as np
-from onnx import ModelProto, NodeProto, helper, numpy_helper
+from onnx import ModelProto, NodeProto, numpy_helper
 
+from alexserve.engine.backends.graph_builder import attributes_of
 from alexserve.engine.backends.interface import Floats
 from alexserve.errors import UnusableModel
 from alexserve.export.imported.probing import shapes_in
@@ -66,7 +67,7 @@ class TailFinder:
             return None
         side = grid[1]  # if it equals the width, the shape does not show which axis has the channels
         is_square = side not in (1, width) and grid in [(width, side, side), (side, side, width)]
-        is_whole = _attributes(pooling).get("kernel_shape", [side, side]) == [side, side]
+        is_whole = attributes_of(pooling).get("kernel_shape", [side, side]) == [side, side]
         return pooling.input[0] if is_square and is_whole else None
 
     def _origin(self, value: str) -> tuple[str, float]:
@@ -75,7 +76,7 @@ class TailFinder:
         while (node := self._producer(value, *_PASS_THROUGH)) and self._length(node.input[0]):
             if node.op_type == "Dropout":
                 given = self._constant(node, 1)
-                dropout = round(float(_attributes(node).get("ratio", 0.5) if given is None else given), 6)
+                dropout = round(float(attributes_of(node).get("ratio", 0.5) if given is None else given), 6)
             value = node.input[0]
         return value, dropout
 
@@ -88,7 +89,7 @@ class TailFinder:
         node = self._producer(output, "Gemm", "MatMul", "Conv")
         if not node or (weight := self._constant(node, 1)) is None or not (width := self._length(node.input[0])):
             return None
-        options, own_bias = _attributes(node), self._constant(node, 2)
+        options, own_bias = attributes_of(node), self._constant(node, 2)
         if weight.size != width * len(bias) or (own_bias is None and any(node.input[2:])):
             return None
         if node.op_type == "Conv" or options.get("transB"):
@@ -107,7 +108,3 @@ class TailFinder:
 
     def _length(self, value: str) -> int | None:
         return vector_length(self._shapes[value], self._batch) if value in self._shapes else None
-
-
-def _attributes(node: NodeProto) -> dict[str, Any]:
-    return {each.name: helper.get_attribute_value(each) for each in node.attribute}

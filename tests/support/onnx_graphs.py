@@ -14,13 +14,13 @@ def _weights(*shape):
     return _random.normal(0, (2 / np.prod(shape[1:])) ** 0.5, shape).astype(np.float32)
 
 
-STEM, FIRST, SECOND = _weights(WIDTH, 3, 3, 3), _weights(WIDTH, WIDTH, 3, 3), _weights(WIDTH, WIDTH // 2, 3, 3)
+STEM, FIRST, SECOND = _weights(WIDTH, 3, 5, 5), _weights(WIDTH, WIDTH, 3, 3), _weights(WIDTH, WIDTH // 2, 3, 3)
 DENSE, BIAS = _weights(len(LABELS), WIDTH), _weights(len(LABELS), 1)[:, 0]
 
 
 def feature_map(graph, x):
     """[N, WIDTH, 8, 8]. The residual block has most of the multiplications."""
-    x = graph("Relu", graph("Conv", x, STEM, strides=[4, 4], pads=[1] * 4))
+    x = graph("Relu", graph("Conv", x, STEM, strides=[4, 4], pads=[2] * 4))
     y = graph("Relu", graph("Conv", x, FIRST, FIRST[:, 0, 0, 0], pads=[1] * 4))
     return graph("Relu", graph("Add", x, graph("Conv", y, SECOND, pads=[1] * 4, group=2)))
 

@@ -1,7 +1,7 @@
 """Writing ONNX graphs as ordinary expressions."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Final, Self
+from typing import Any, Final, Self
 
 import numpy as np
 import onnx
@@ -119,6 +119,10 @@ def needed_nodes(model: onnx.ModelProto, outputs: Iterable[str]) -> list[onnx.No
             nodes.append(node)
             needed.update(name for each in _with_subgraphs(node) for name in each.input if name)
     return nodes[::-1]
+
+
+def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
+    return {each.name: helper.get_attribute_value(each) for each in node.attribute}
 
 
 def _with_subgraphs(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:

@@ -1,5 +1,6 @@
-"""Rounding weights to int8, with a scale for each output channel."""
+"""Preparing weights for int8 graphs. Each output channel gets a scale of its own."""
 
+import math
 from typing import Final
 
 import numpy as np
@@ -28,6 +29,15 @@ def quantise_kernels(weight: Floats, least_scale: Floats) -> tuple[Int8Weights, 
     rank = np.argsort(np.argsort(-remainder, kind="stable"), kind="stable")
     kernels = whole + (rank < np.rint(remainder.sum(axis=-1, keepdims=True)))
     return np.clip(kernels, -127, 127).astype(np.int8), scale
+
+
+def regroup_kernels(weight: Floats, block: int) -> Floats:
+    """Kernels with a stride of `block` -> kernels with a stride of 1, for an input whose blocks became channels."""
+    width, channels, kernel, _ = weight.shape
+    blocks = math.ceil(kernel / block)
+    padding = (0, block * blocks - kernel)
+    padded = np.pad(weight, [(0, 0), (0, 0), padding, padding]).reshape(width, channels, blocks, block, blocks, block)
+    return padded.transpose(0, 3, 5, 1, 2, 4).reshape(width, -1, blocks, blocks)
 
 
 def _scales(weight: Floats) -> Floats:

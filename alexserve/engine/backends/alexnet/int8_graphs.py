@@ -10,7 +10,7 @@ from alexserve.engine.backends.alexnet.feature_maps import CentreCropMaps, Featu
 from alexserve.engine.backends.alexnet.graphs import Mask, end_convolutions
 from alexserve.engine.backends.graph_builder import Graph, integers
 from alexserve.engine.backends.interface import Floats
-from alexserve.engine.backends.quantisation import TINY, quantise_dense, quantise_kernels
+from alexserve.engine.backends.quantisation import TINY, quantise_dense, quantise_kernels, regroup_kernels
 from alexserve.images.preprocessing import IMAGE_SIZE, Preprocessing
 from alexserve.model.architecture import (
     LRN_ALPHA,
@@ -71,9 +71,7 @@ class _Layers:
         # Three channels leave vector units idle. Regrouped into 4 x 4 blocks, 11 x 11 x 3 becomes 3 x 3 x 48.
         block, blocks = stage.stride, math.ceil(stage.kernel / stage.stride)
         self._maps.regroup_pixels(block, stage.padding, np.rint(mean))
-        kernel_padding = (0, block * blocks - stage.kernel)
-        weight = np.pad(weight / std[:, None, None], [(0, 0), (0, 0), kernel_padding, kernel_padding])
-        weight = weight.reshape(-1, 3, blocks, block, blocks, block).transpose(0, 3, 5, 1, 2, 4)
+        weight = regroup_kernels(weight / std[:, None, None], block)
         regrouped = stage.model_copy(update={"kernel": blocks, "stride": 1, "padding": 0})
         self.convolve(regrouped, weight, bias, max_activation, subtract=np.tile(mean, block * block))
 

@@ -9,6 +9,7 @@ from onnx import ModelProto
 
 from alexserve.engine.backends.interface import Backend, Floats, ModelOutput, Passes, Prepared, require_finite
 from alexserve.engine.backends.onnx import graphs
+from alexserve.engine.backends.onnx.first_layer import on_pixel_blocks
 from alexserve.engine.backends.onnx.int8_graphs import in_int8
 from alexserve.engine.backends.sessions import Session, int8_saturates
 from alexserve.images.preprocessing import Pixels, Preprocessing
@@ -17,6 +18,7 @@ from alexserve.options import CropCount, Device, Precision
 
 _GPU_BUCKETS: Final = (1, 10, 40)
 """Crops are padded to these counts, each with its own session, because cuDNN replans whenever a shape changes."""
+_MAX_HEAD_ROWS: Final = 256
 
 
 class OnnxBackend(Backend):
@@ -42,7 +44,7 @@ class OnnxBackend(Backend):
         body = graphs.body(stored, preprocessing)
         if precision == "int8":
             assert quantisation
-            body = in_int8(body, quantisation.activations)
+            body = in_int8(on_pixel_blocks(body, preprocessing), quantisation.activations)
         elif precision == "fp16":
             body = graphs.in_fp16(body)
         guard, fixed = precision == "int8" and int8_saturates(), graphs.fixed_batch_size(stored)
@@ -70,10 +72,13 @@ class OnnxBackend(Backend):
         if self.device == "cuda":
             outputs = self._run_body(np.concatenate([pixels for [pixels] in batch]))
             batch = list(zip(*(np.split(each, len(batch)) for each in outputs), strict=True))
-        return [self._run_head(each, passes, seeds[n] if seeds else 0) for n, each in enumerate(batch)]
+        inputs = [self._head_inputs(each, passes, seeds[n] if seeds else 0) for n, each in enumerate(batch)]
+        [logits] = self._head(np.array(inputs, np.float32))
+        return list(map(ModelOutput, require_finite(logits), (features for features, *_ in batch)))
 
     def batch_share(self, passes: Passes) -> float:
-        return max(1 / self.max_batch_size, passes.crops / max(self._bodies)) if self.device == "cuda" else 1
+        body_share = passes.crops / _GPU_BUCKETS[-1] if self.device == "cuda" else 0
+        return max(1 / self.max_batch_size, body_share, passes.crops * passes.samples / _MAX_HEAD_ROWS)
 
     def estimated_seconds(self, passes: Passes) -> float:
         return self._seconds_for(passes.crops * self._network.multiplications)
@@ -88,7 +93,8 @@ class OnnxBackend(Backend):
         parts = mapper(run, [crops[start : start + most] for start in range(0, len(crops), most)])
         return [np.concatenate(output) for output in zip(*parts, strict=True)]
 
-    def _run_head(self, prepared: Prepared, passes: Passes, seed: int) -> ModelOutput:
+    def _head_inputs(self, prepared: Prepared, passes: Passes, seed: int) -> Floats:
+        """[passes, crops, channels]"""
         features = prepared[0]
         inputs = [features[None]]
         if passes.samples:  # a sample is one thinned network, so all crops share its mask
@@ -98,5 +104,4 @@ class OnnxBackend(Backend):
         if passes.heatmap:  # no cells, then each cell's own part of the mean
             cells = prepared[1].reshape(*features.shape, -1).transpose(2, 0, 1)
             inputs += [np.zeros_like(features[None]), cells / len(cells)]
-        [logits] = self._head(np.concatenate(inputs, dtype=np.float32))
-        return ModelOutput(require_finite(logits), features)
+        return np.concatenate(inputs)

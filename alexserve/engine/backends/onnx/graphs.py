@@ -32,15 +32,15 @@ def body(stored: ModelProto, preprocessing: Preprocessing) -> ModelProto:
 
 
 def head(stored: ModelProto) -> bytes:
-    """Features [passes, crops, channels] -> logits [passes, crops, classes]."""
+    """Features [images, passes, crops, channels] -> logits [images, passes, crops, classes]."""
     parameters = {each.name: numpy_helper.to_array(each) for each in stored.graph.initializer if each.name in HEAD}
-    graph = Graph(FEATURES, np.float32, [None] * 3)
+    graph = Graph(FEATURES, np.float32, [None] * 4)
     if parameters:
         weight, bias = (parameters[name] for name in HEAD)
         logits = graph("Add", graph("MatMul", graph.input, weight), bias)
     else:
         logits = graph("Identity", graph.input)
-    graph.add_output(LOGITS, logits, [None] * 3)
+    graph.add_output(LOGITS, logits, [None] * 4)
     return graph.serialise()
 
 

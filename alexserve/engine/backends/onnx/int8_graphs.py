@@ -5,17 +5,18 @@ Plain min-max quantisation costs a ResNet-50 too much accuracy. Most of that los
 - The rounding of each kernel preserves its sum, and the bias makes up for the mean error that remains.
 - Channels with small activations are scaled up, and the next layer's weights down, so they use more of the 256 levels.
 - No levels are spent on values so negative that a following ReLU must remove them.
-- The first convolution and the head stay in float.
+- The pixels are exact, and the head stays in float.
 """
 
 from collections import Counter, defaultdict
 from typing import Final, NamedTuple
 
 import numpy as np
-from onnx import ModelProto, NodeProto, helper, numpy_helper
+from onnx import ModelProto, NodeProto, numpy_helper
 
-from alexserve.engine.backends.graph_builder import Graph, subgraph
+from alexserve.engine.backends.graph_builder import Graph, attributes_of, subgraph
 from alexserve.engine.backends.interface import Floats
+from alexserve.engine.backends.onnx.first_layer import BLOCKS, BLOCKS_IN_UINT8
 from alexserve.engine.backends.quantisation import quantise_kernels
 from alexserve.manifest import Activations
 
@@ -90,6 +91,8 @@ def _encodings(model: ModelProto, layers: list[Layer], activations: Activations)
     for name in activations:
         step = (highs[name] - lows[name]) / 255
         encodings[name] = _Encoding(np.float32(_HEADROOM * step), np.uint8(round(-lows[name] / step)), factors[name])
+    if BLOCKS in activations:
+        encodings[BLOCKS] = _Encoding(np.float32(1), np.uint8(0), np.ones_like(factors[BLOCKS]))
     for layer in layers:
         if layer.node.op_type == "MaxPool":
             encodings[layer.output] = encodings[layer.inputs[0]]
@@ -122,12 +125,12 @@ class _Writer:
     def __init__(self, model: ModelProto, encodings: dict[str, _Encoding], activations: Activations) -> None:
         self.graph = Graph.with_input_of(model, prefix="int8/")
         self._encodings, self._activations = encodings, activations
-        self._quantised: dict[str, str] = {}
+        self._quantised = {BLOCKS: BLOCKS_IN_UINT8}
 
     def add(self, layer: Layer) -> None:
         graph, node, (scale, zero_point, factors) = self.graph, layer.node, self._encodings[layer.output]
         operands = [each for name in layer.inputs for each in (self._uint8(name), *self._encodings[name][:2])]
-        attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+        attributes = attributes_of(node)
         if node.op_type == "Conv":  # with a zero point of 0, the uint8 output acts as ReLU
             *weights, bias = self._kernels(layer)
             result = graph("QLinearConv", *operands, *weights, scale, zero_point, bias, **attributes)
