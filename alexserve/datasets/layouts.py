@@ -1,11 +1,12 @@
 """Working out which of a folder's subfolders are splits, which are classes, and which only wrap the others."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain, pairwise
 from pathlib import Path
 from typing import Final
 
+from alexserve.console import path_text
 from alexserve.datasets.columns import NoLabels
 from alexserve.datasets.contents import UNSPLIT, Contents, Example, Reason
 from alexserve.datasets.description import listed
@@ -14,7 +15,6 @@ from alexserve.datasets.names import (
     folder_label,
     is_plain_split_name,
     match_names,
-    path_text,
     split_kind,
     suggests_any_images,
     suggests_no_labels,
@@ -86,8 +86,10 @@ class _Layout:
         rest = [each for each in folders if each not in named and not suggests_no_labels(each.name)]
         labelled = [each for each in named if _image_folders(inner := self._wrappers(each)[-1]) or _tables(inner)]
         plain = [each for each in labelled if is_plain_split_name(each.name)]
-        plain_kinds, kinds = ({split_kind(each.name) for each in group} for group in (plain, labelled))
-        if len(plain_kinds) > 1 or "val" in plain_kinds or (len(kinds) > 1 and len(rest) <= len(labelled)):
+        # Two kinds of split side by side are no coincidence, unless they are two names among many classes.
+        two_plain_names = len(_kinds(each for each in named if is_plain_split_name(each.name))) > 1
+        two_longer_names = len(_kinds(labelled)) > 1 and len(rest) <= len(labelled)
+        if (plain and two_plain_names) or two_longer_names or "val" in _kinds(plain):
             return named
         if not rest and (plain or len(labelled) == 1):
             return named
@@ -101,7 +103,7 @@ class _Layout:
     def _find_classes(self, split: str, folder: Path) -> None:
         folders, left_out = _image_folders(folder), self._contents.left_out
         flat_splits = all(split_kind(each.name) or suggests_no_labels(each.name) for each in folders)
-        flat_splits &= len({split_kind(each.name) for each in folders} - {None}) > 1
+        flat_splits &= len(_kinds(folders)) > 1
         no_classes = len(folders) < 2 or flat_splits or any(suggests_any_images(each.name) for each in folders)
         if no_classes and not any(map(self._is_label, folders)) and self._read_tables(split, folder):
             return
@@ -187,6 +189,10 @@ class _Layout:
                 log.warning("A folder's name is not UTF-8, so its label is %s: rename it for a better one", label)
         contents.left_out[Reason.SYSTEM] += walker.system_files
         contents.left_out[Reason.LINK] += walker.repeating_links
+
+
+def _kinds(folders: Iterable[Path]) -> set[str]:
+    return {kind for folder in folders if (kind := split_kind(folder.name))}
 
 
 def _image_folders(folder: Path) -> list[Path]:

@@ -97,7 +97,9 @@ def _trained_on(model: LoadedModel, paths: list[Path]) -> set[Path] | None:
     if not (fingerprints := read_seen(model.folder).trained_on):
         return None
     signatures = zip(paths, read_signatures(paths), strict=True)
-    return {path for path, signature in signatures if signature and signature.fingerprint in fingerprints}
+    if trained_on := {path for path, signature in signatures if signature and signature.fingerprint in fingerprints}:
+        log.warning("%s was trained on %d of these %d images", model.name, len(trained_on), len(paths))
+    return trained_on
 
 
 def _evaluate_others(engine: Engine, task: _BothCropCounts, data: OtherData) -> Others:

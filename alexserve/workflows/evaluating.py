@@ -9,6 +9,7 @@ from pydantic import DirectoryPath
 
 from alexserve.catalog import BUILT_IN_NOTICE, ModelChoice, find_models
 from alexserve.datasets.reader import open_held_out
+from alexserve.datasets.seen import FINGERPRINTS_FILE
 from alexserve.engine.engine import Engine
 from alexserve.evaluation.comparison import compare
 from alexserve.evaluation.data import LabelledData, match_to_model
@@ -72,7 +73,10 @@ def evaluate(
 
 def _find(choice: ModelChoice | None) -> _Model:
     [(name, folder)] = find_models([] if choice is None else [choice]).items()
-    return _Model(name, folder, read_manifest(folder))
+    manifest = read_manifest(folder)
+    if "training_pictures" in manifest.provenance and not (folder / FINGERPRINTS_FILE).exists():
+        log.info("%s has no %s, so images that it was trained on cannot be pointed out", name, FINGERPRINTS_FILE)
+    return _Model(name, folder, manifest)
 
 
 def _run(model: _Model, data: LabelledData, options: _Options, other: Path | None = None) -> Evaluation:

@@ -63,6 +63,11 @@ def test_unlabelled_images_beside_the_splits_are_named(unlabelled, tmp_path, cap
     assert f"(1): {unlabelled}\n" in text.replace("seg_pred\n", "seg_pred/seg_pred\n")
 
 
+def test_an_unlabelled_test_split_shows_that_train_is_a_split(tmp_path):
+    write_files(tmp_path, laid_out(CLEAN, val=None, test=None) | {"test/0.jpg": STRAY, "sample/0.jpg": STRAY})
+    assert understood(tmp_path) == expected("train")
+
+
 @pytest.mark.parametrize(
     "classes",
     [
