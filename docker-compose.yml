@@ -15,6 +15,7 @@ x-server: &server
     - ${PUBLISH:-127.0.0.1:8000}:8000
   environment:
     ALEXSERVE_API_KEY: # passed on only if it is set, because the server refuses an empty key
+    ALEXSERVE_WATCH:
     ALEXSERVE_MODEL: ${ALEXSERVE_MODEL:-${MODEL:-imagenet}}
   volumes:
     - ${MODELS_FOLDER:-no-models}:/mnt:ro

@@ -13,6 +13,8 @@ from alexserve.engine.engine import Engine, NamedImage
 from alexserve.engine.tasks import Predict
 from alexserve.manifest import BUILT_IN, read_manifest
 from alexserve.options import PredictOptions
+from alexserve.workflows.exporting import export_model
+from tests.support import onnx_graphs
 from tests.support.images import photo
 from tests.support.processes import error_line, eventually, run, serving
 from tests.support.rollouts import point, under_load
@@ -106,6 +108,24 @@ def test_watch_follows_a_link_and_waits_out_a_slow_copy(old, new, tmp_path):
         shutil.copy(old / "model.onnx", copy)
         wait_for(server, old)
         assert server.metric("alexserve_rollouts_total", outcome="failed") == 1
+
+
+def test_another_kind_of_network_rolls_out_and_says_what_it_lacks(old, tmp_path):
+    file, labels = onnx_graphs.save(onnx_graphs.model(onnx_graphs.with_softmax_spelt_out), tmp_path)
+    preprocessing = {"mean": (0, 0, 0), "std": (1, 1, 1), "crop_share": 0.8}
+    other = export_model(file, tmp_path / "other", labels=labels, **preprocessing)
+    live = point(tmp_path / "live", old)
+    with serving(live, "--watch") as server:
+        point(live, other)
+        wait_for(server, other)
+        [described] = server.http.get("/v1/models").json()["models"]
+        assert (described["preprocessing"]["resize"], described["preprocessing"]["crop"]) == (40, 32)
+        for route, reason in (("uncertainty", "dropout"), ("explain", "heat maps")):
+            assert described[route] is False
+            assert reason in server.http.post(f"/v1/{route}", content=PHOTO).json()["detail"]
+        for path in ("/v1/predict", "/v1/embed", "/hf/live"):
+            assert server.http.post(path, content=PHOTO).status_code == 200
+        assert server.http.get("/v1/monitor").json()["images"] == 2
 
 
 def test_a_replaced_model_finishes_its_work_and_needs_no_collector_to_be_freed(new):
