@@ -1,5 +1,6 @@
 """A classifier in standard form, ready to be checked, calibrated and written."""
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
@@ -15,13 +16,13 @@ from alexserve.engine.backends.interface import Backend, Floats
 from alexserve.engine.backends.onnx import graphs
 from alexserve.engine.backends.onnx.backend import OnnxBackend
 from alexserve.engine.backends.onnx.first_layer import on_pixel_blocks
-from alexserve.engine.backends.onnx.int8_graphs import int8_layers
+from alexserve.engine.backends.onnx.int8_graphs import Layer, int8_layers
 from alexserve.errors import InferenceFailed, one_line
 from alexserve.export.exportable import Exportable, Measurements
 from alexserve.export.imported.probing import multiplications, session_for
 from alexserve.images.preprocessing import Pixels, Preprocessing
 from alexserve.labels import Labels
-from alexserve.manifest import Manifest, OnnxNetwork, Quantisation, read_onnx
+from alexserve.manifest import Activations, Manifest, OnnxNetwork, Quantisation, read_onnx
 from alexserve.options import Precision
 
 _IMAGES_FOR_OVERFLOW: Final = 4
@@ -58,19 +59,7 @@ class ExportableOnnx(Exportable):
         layers, costs = int8_layers(body), multiplications(body, self._batch(synthetic[0]))
         if sum(costs.get(layer.node.output[0], 0) for layer in layers) <= _MIN_INT8_SHARE * sum(costs.values()):
             return Measurements(largest, None)
-        names = list(dict.fromkeys(name for layer in layers for name in (*layer.inputs, layer.output)))
-        session, images = session_for(body, names), [*photos, *synthetic]
-        observed = [
-            [_channel_statistics(value[0]) for value in session(self._batch(image))]
-            for image in tqdm(images, "Measuring activations", leave=False, disable=None)
-        ]
-        activations = {}
-        for name, statistics in zip(names, zip(*observed, strict=True), strict=True):
-            lows, highs, means = np.stack(statistics, axis=1)
-            activations[name] = np.array(
-                [lows.min(axis=0), highs.max(axis=0), means[: len(photos) or None].mean(axis=0)]
-            )
-        return Measurements(largest, Quantisation(activations=activations))
+        return Measurements(largest, Quantisation(activations=self._activations(body, layers, synthetic, photos)))
 
     def backend(self, precision: Precision, quantisation: Quantisation | None = None) -> Backend:
         try:
@@ -83,6 +72,24 @@ class ExportableOnnx(Exportable):
     def _batch(self, image: Pixels) -> Pixels:
         return self.preprocessing.cut(image, 1).repeat(graphs.fixed_batch_size(self._model) or 1, axis=0)
 
+    def _activations(
+        self, body: ModelProto, layers: list[Layer], synthetic: Sequence[Pixels], photos: Sequence[Pixels]
+    ) -> Activations:
+        names = list(dict.fromkeys(name for layer in layers for name in (*layer.inputs, layer.output)))
+        uses = Counter(name for node in body.graph.node for name in node.input)
+        # In ReLU(a + b), all values of a below -b give the same result.
+        sums = [layer.inputs for layer in layers if layer.node.op_type == "Add" and layer.relu]
+        partners = {name: other for pair in sums for name, other in (pair, pair[::-1]) if uses[name] == 1}
+        session, observed = session_for(body, names), defaultdict(list)
+        for image in tqdm([*photos, *synthetic], "Measuring activations", leave=False, disable=None):
+            values = dict(zip(names, session(self._batch(image)), strict=True))
+            for name, value in values.items():
+                observed[name].append(_channel_statistics(value[0], values.get(partners.get(name, ""))))
+        return {
+            name: np.array([lows.min(axis=0), highs.max(axis=0), means[: len(photos) or None].mean(axis=0)])
+            for name, (lows, highs, means) in ((name, np.stack(each, axis=1)) for name, each in observed.items())
+        }
+
     def _largest_value(self, body: ModelProto, images: Sequence[Pixels]) -> float:
         session = session_for(
             body, [graphs.FEATURES, *(n.output[0] for n in body.graph.node if n.op_type in _MAY_OVERFLOW)]
@@ -93,6 +100,6 @@ class ExportableOnnx(Exportable):
         return max(float(np.abs(value).max(initial=0)) for value in values if value.dtype.kind == "f")
 
 
-def _channel_statistics(value: Floats) -> Floats:
-    cells = value.reshape(len(value), -1)
-    return np.array([cells.min(axis=1), cells.max(axis=1), cells.mean(axis=1)])
+def _channel_statistics(value: Floats, partner: Floats | None) -> Floats:
+    needed = value if partner is None else np.maximum(value, -partner[0])
+    return np.array([needed.min(axis=(1, 2)), value.max(axis=(1, 2)), value.mean(axis=(1, 2))])

@@ -4,11 +4,11 @@ Plain min-max quantisation costs a ResNet-50 too much accuracy. Most of that los
 
 - The rounding of each kernel preserves its sum, and the bias makes up for the mean error that remains.
 - Channels with small activations are scaled up, and the next layer's weights down, so they use more of the 256 levels.
-- No levels are spent on values so negative that a following ReLU must remove them.
+- No levels are spent on values so negative that a ReLU will remove them. `activations` leave those out.
 - The pixels are exact, and the head stays in float.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from typing import Final, NamedTuple
 
 import numpy as np
@@ -21,8 +21,11 @@ from alexserve.engine.backends.quantisation import quantise_kernels
 from alexserve.manifest import Activations
 
 _MIN_CHANNELS: Final = 8  # with fewer inputs for each kernel, int8 gains little time and costs the most accuracy
-_HEADROOM: Final = 1.2  # rare large activations carry much of the answer, so clipping hurts far more than rounding
-_EQUALISATION: Final = 0.5  # 1 would give all channels the same range, which moves the error into the weights
+# Early layers suffer most from rounded activations, and their large maps show each channel's range well. So their
+# channels are fully equalised. Later, that would move more error into the weights than it saves, and clip rare peaks.
+_EARLY_SHARE: Final = 0.25
+_LATE_EQUALISATION: Final = 0.4
+_LATE_HEADROOM: Final = 1.1
 _MIN_SHARE: Final = 0.01
 _MIN_RANGE: Final = 1e-6
 
@@ -66,33 +69,23 @@ class _Encoding(NamedTuple):
     factors: Floats
 
 
-def _encodings(model: ModelProto, layers: list[Layer], activations: Activations) -> dict[str, _Encoding]:
+def _encodings(layers: list[Layer], activations: Activations) -> dict[str, _Encoding]:
     # A sum or a pooling cannot rescale channels, so its inputs and output must have the same factors.
     groups = {name: {name} for name in activations}
     for layer in layers:
         if layer.node.op_type != "Conv":
             group = groups[layer.output].union(*(groups[name] for name in layer.inputs))
             groups |= dict.fromkeys(group, group)
-    factors = {
-        name: np.max([_shares(activations[each]) for each in group], axis=0) ** _EQUALISATION
-        for name, group in groups.items()
-    }
-    lows = {name: min(0, float((low / factors[name]).min())) for name, (low, _, _) in activations.items()}
-    highs = {name: max(_MIN_RANGE, float((high / factors[name]).max())) for name, (_, high, _) in activations.items()}
-
-    uses = Counter(name for node in model.graph.node for name in node.input)
-    for layer in layers:
-        if layer.node.op_type == "Add" and layer.relu:
-            for name, other in (layer.inputs, layer.inputs[::-1]):
-                if uses[name] == 1:
-                    lows[name] = max(lows[name], -highs[other])
-
+    early = {layer.output for layer in layers[: int(_EARLY_SHARE * len(layers))]}
     encodings = {}
-    for name in activations:
-        step = (highs[name] - lows[name]) / 255
-        encodings[name] = _Encoding(np.float32(_HEADROOM * step), np.uint8(round(-lows[name] / step)), factors[name])
+    for name, (lows, highs, _) in activations.items():
+        equalisation, headroom = (1, 1) if groups[name] & early else (_LATE_EQUALISATION, _LATE_HEADROOM)
+        factors = np.max([_shares(activations[each]) for each in groups[name]], axis=0) ** equalisation
+        low, high = min(0, float((lows / factors).min())), max(_MIN_RANGE, float((highs / factors).max()))
+        step = (high - low) / 255
+        encodings[name] = _Encoding(np.float32(headroom * step), np.uint8(round(-low / step)), factors)
     if BLOCKS in activations:
-        encodings[BLOCKS] = _Encoding(np.float32(1), np.uint8(0), np.ones_like(factors[BLOCKS]))
+        encodings[BLOCKS] = _Encoding(np.float32(1), np.uint8(0), np.ones_like(encodings[BLOCKS].factors))
     for layer in layers:
         if layer.node.op_type == "MaxPool":
             encodings[layer.output] = encodings[layer.inputs[0]]
@@ -108,7 +101,7 @@ def _shares(statistics: Floats) -> Floats:
 
 def in_int8(model: ModelProto, activations: Activations) -> ModelProto:
     layers = int8_layers(model)
-    writer = _Writer(model, _encodings(model, layers, activations), activations)
+    writer = _Writer(model, _encodings(layers, activations), activations)
     replacements = {layer.output: layer for layer in layers}
     fused = {layer.node.output[0] for layer in layers}
     for node in model.graph.node:
