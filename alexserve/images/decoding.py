@@ -88,10 +88,8 @@ class Decoder:
         self._max_pixels = round(max_megapixels * 1e6)
         self._budget = PixelBudget(self._max_pixels)
 
-    def decode(self, source: ImageSource, preprocessing: Preprocessing | int = ALEXNET_PREPROCESSING) -> Decoded:
+    def decode(self, source: ImageSource, preprocessing: Preprocessing = ALEXNET_PREPROCESSING) -> Decoded:
         """The square that the crops are cut from. Raises `UnreadableImage` or `TooLarge`."""
-        if isinstance(preprocessing, int):
-            preprocessing = Preprocessing(resize=preprocessing, crop=preprocessing)
         return self._render(source, partial(_central_square, preprocessing), preprocessing.resize)
 
     def preview(self, source: ImageSource) -> Preview:
