@@ -13,8 +13,13 @@ from alexserve.errors import InvalidRequest
 
 log = logging.getLogger(__name__)
 
-_NUMBERED: Final = re.compile(r"(\d{1,9})(?:\s*[:,;]\s*|[.)]?\s+)(\S.*)")
-_SYNSET: Final = re.compile(r"(n\d{8})[\s,:]+([^,]+).*")  # synonyms follow the first comma
+_NUMBERED: Final = re.compile(r"(\d{1,9})(?:\s*[:,;=]\s*|\s+-\s+|[.)]?\s+)(\S.*)")
+_NUMBER_LAST: Final = re.compile(r"(.*\S) *[:,;=\t] *(\d{1,9})")
+_QUOTED: Final = re.compile(r"""\A(["'])(.+)\1,?\Z""")  # a CSV's cell, or a line from a list in a script
+_HEADER: Final = re.compile(
+    r"(class[ _]?)?(id|index|idx|)[,;\t] ?(class|label|name|(class|label)[ _]?name)", re.IGNORECASE
+)
+_SYNSET: Final = re.compile(r"(n\d{8})[\s,:]+(?:\d+ )?([^,]+).*")  # synonyms follow the first comma
 _MIN_DISTINCT_SHARE: Final = 0.9  # ImageNet has two cranes
 
 
@@ -45,14 +50,17 @@ def _from_lines(text: str, file: Path) -> list[str]:
     lines = [line for each in text.splitlines() if (line := each.strip())]
     if lines and re.match(r"""\{\s*($|["'\d])|\[\s*($|["'\[])""", lines[0]):
         raise ValueError("it starts like JSON, but is not valid JSON")
+    if lines and _HEADER.fullmatch(lines[0]):
+        del lines[0]
     numbered = [(int(match[1]), match[2]) for line in lines if (match := _NUMBERED.fullmatch(line))]
+    if len(numbered) < len(lines):
+        numbered = [(int(match[2]), match[1]) for line in lines if (match := _NUMBER_LAST.fullmatch(line))]
     # In "1 star", "2 stars", "3 stars", the numbers are part of the labels.
     if len({name for _, name in numbered}) > _MIN_DISTINCT_SHARE * len(lines) and len(numbered) == len(lines):
         with suppress(ValueError):
-            names = _in_index_order(numbered)
+            lines = _in_index_order(numbered)
             log.info("Reading the numbers in %s as class indices. To keep them in the labels, use a JSON list.", file)
-            return names
-    return lines
+    return [_QUOTED.sub(r"\2", line) for line in lines]
 
 
 def _from_json(text: str) -> list[str] | None:
@@ -71,15 +79,17 @@ def _from_json(text: str) -> list[str] | None:
         content = nested
     if all(isinstance(index, int) for index in content.values()):  # ImageFolder's class_to_idx
         return _in_index_order((index, _name(name)) for name, index in content.items())
-    if not all(str(index).isdecimal() for index in content):
-        raise ValueError("a JSON object must map class indices to labels, or labels to indices")
-    return _in_index_order((int(index), _name(name)) for index, name in content.items())
+    if all(str(index).isdecimal() for index in content):
+        return _in_index_order((int(index), _name(name)) for index, name in content.items())
+    if all(str(index).isdecimal() for index in content.values()):  # Hugging Face's label2id
+        return _in_index_order((int(index), _name(name)) for name, index in content.items())
+    raise ValueError("a JSON object must map class indices to labels, or labels to indices")
 
 
 def _name(entry: object) -> str:
     match entry:
-        case [str(wordnet_id), str(name)] if _SYNSET.fullmatch(line := f"{wordnet_id} {name}"):  # TorchServe's
-            return line
+        case [str(identifier), str(name)] if name.strip():  # TorchServe's
+            return line if _SYNSET.fullmatch(line := f"{identifier} {name}") else name
         case str() | int() if str(entry).strip():
             return str(entry)
     raise ValueError(f"{entry!r:.60} is not a label")

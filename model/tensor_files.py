@@ -16,7 +16,12 @@ _COMMON_CLASSES: Final = {
     "argparse.Namespace",
     "numpy.core.multiarray.scalar",
     "numpy._core.multiarray.scalar",
+    "numpy.core.multiarray._reconstruct",
+    "numpy._core.multiarray._reconstruct",
     "numpy.dtype",
+    "numpy.ndarray",
+    "pathlib.PosixPath",
+    "pathlib.WindowsPath",
 }
 """For files from before PyTorch 1.6, whose classes cannot be listed."""
 
@@ -38,6 +43,17 @@ class _DictPlaceholder:
         return OrderedDict()
 
 
+class _ListPlaceholder:
+    def __new__(cls, *_: object) -> Any:
+        return []
+
+
+def _placeholder_for(name: str) -> type:
+    if name.lower().endswith(("dict", "cfgnode")):
+        return _DictPlaceholder
+    return _ListPlaceholder if name == "collections.deque" else _Placeholder
+
+
 def load_without_running_code(path: Path) -> dict[str, Any]:
     with path.open("rb") as file:
         head = file.read(64)
@@ -52,9 +68,11 @@ def load_without_running_code(path: Path) -> dict[str, Any]:
     classes = set(_COMMON_CLASSES)
     with suppress(Exception):  # the load below reports what is wrong
         classes.update(torch.serialization.get_unsafe_globals_in_checkpoint(path))
-    placeholders = [(_DictPlaceholder if name.lower().endswith("dict") else _Placeholder, name) for name in classes]
     try:
-        with torch.serialization.safe_globals(list(placeholders)), path.open("rb") as file:
+        with (
+            torch.serialization.safe_globals([(_placeholder_for(name), name) for name in classes]),
+            path.open("rb") as file,
+        ):
             content = torch.load(file, map_location="cpu", weights_only=True)
     except Exception as error:  # the unpickler raises many exception types
         raise UnusableModel(f"{path} {_why_unreadable(path, head)}") from error

@@ -27,6 +27,12 @@ def read(tmp_path):
         "2:café\n0:tench\n1:great white shark",
         "0,tench\n1,great white shark\n2,café",
         "0\ttench\n1\tgreat white shark\n2\tcafé",
+        "0 - tench\n1 - great white shark\n2 - café",
+        'id,name\n0,"tench"\n1,"great white shark"\n2,"café"',
+        "café,2\ntench,0\ngreat white shark,1",
+        "0: 'tench',\n1: 'great white shark',\n2: 'café'",
+        '{"café": "2", "tench": "0", "great white shark": "1"}',
+        '{"0": ["a", "tench"], "1": ["b", "great white shark"], "2": ["c", "café"]}',
         '["tench", "great white shark", "caf\\u00e9"]',
         '{"2": "café",\n"0": "tench",\n"1": "great white shark"}\n',
         '{"café": 2, "tench": 0, "great white shark": 1}',
@@ -41,6 +47,7 @@ def test_every_form_gives_the_same_labels(text, read):
 @pytest.mark.parametrize(
     "text",
     [
+        "n01440764 449 tench\nn01484850 442 great white shark\nn07920052 947 café",
         "n01440764 tench, Tinca tinca\nn01484850 great white shark, man-eater\nn07920052 café",
         '{"0": ["n01440764", "tench"], "1": ["n01484850", "great white shark"], "2": ["n07920052", "café"]}',
     ],

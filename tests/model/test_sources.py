@@ -20,6 +20,10 @@ from alexserve.model.sources import load_weights
 NARROW = PRESETS["torchvision"].model_copy(update={"hidden_width": 8})
 
 
+class CfgNode(dict):
+    """As yacs has it."""
+
+
 class AttributeDict(dict):
     pass
 
@@ -60,9 +64,17 @@ SAVERS = {
     "parallel features": lambda state, path: torch.save(
         {name.replace("features.", "features.module."): tensor for name, tensor in state.items()}, path
     ),
+    "meters and a config": lambda state, path: torch.save(
+        {"model": state, "losses": collections.deque([0.5]), "config": CfgNode(lr=0.1)}, path
+    ),
     "any key": lambda state, path: torch.save({"net": state, "format_version": "mine", "acc": 0.9}, path),
     "before PyTorch 1.6": lambda state, path: torch.save(
-        {"model": state, "args": argparse.Namespace(lr=0.1), "best": np.float32(0.9)},
+        {
+            "model": state,
+            "args": argparse.Namespace(data=pathlib.Path("a")),
+            "best": np.float32(0.9),
+            "n": np.arange(3),
+        },
         path,
         _use_new_zipfile_serialization=False,
     ),
