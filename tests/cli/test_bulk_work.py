@@ -132,6 +132,7 @@ def test_what_would_mix_or_lose_answers_is_refused(command, here):
 
     command("in/a --output=out.csv")
     output = here / "out.csv"
+    assert not list(here.glob(".*.lock"))
     refused("", "already exists")
     refused(f"--resume --model={write_tiny_model(here / 'other', 'abc')}", "model version")
     refused("--resume --format=jsonl", "--format csv, not jsonl")

@@ -7,7 +7,7 @@ never parses a format, and needs nothing in the file that standard output would 
 import json
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, Final, NamedTuple
 
@@ -94,8 +94,13 @@ def open_output(path: Path, header: str, settings: Mapping[str, object], resume:
 
 @contextmanager
 def _locked(path: Path) -> Iterator[None]:
+    lock_file = path.with_name(f".{path.name}.lock")
     try:
-        with FileLock(path.with_name(f".{path.name}.lock"), timeout=0):
-            yield
+        with FileLock(lock_file, timeout=0):
+            try:
+                yield
+            finally:
+                with suppress(OSError):  # on Windows it is open, and filelock deletes it
+                    lock_file.unlink()
     except Timeout:
         raise InvalidRequest(f"another alexserve is writing {path}") from None
