@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Final, NamedTuple
 
-from alexserve.datasets.names import normalised, split_kind
+from alexserve.datasets.names import is_plain_split_name, means_unlabelled, normalised, split_kind
 from alexserve.errors import UnusableData
 from alexserve.images.formats.detection import SUFFIXES
 
@@ -17,8 +17,11 @@ _DELIMITERS: Final = ",;\t|"
 _ROWS_TO_SEARCH: Final = 100
 _PATH: Final = re.compile(r"((image|img|file|photo|picture) ?)?(file ?)?(path|name|id|id code)?s?|fname")
 _LABEL: Final = re.compile(r"(label|class|category|target|species|breed|diagnosis)(s|es| ?name)?")
+_CLASS_INDEX: Final = re.compile(r"(label|class|category) ?(id|index|idx)")
 _CORRECTION: Final = re.compile(r"(correct|corrected|true) ?(label|class)|corrected|correction")
-_SPLIT: Final = re.compile(r"split|set|subset|data ?set|partition|usage|is valid")
+_SPLIT: Final = re.compile(r"split|set|subset|data ?set|partition|usage|is (val|valid|test|train|training)( image)?")
+_NO_VALUE: Final = re.compile(r"#?N/A|NaN|#(REF!|VALUE!|NAME\?|DIV/0!)")  # what a failed lookup leaves in a cell
+_RANK: Final = re.compile("rank")
 _FLAG: Final = re.compile(r"(1([.,]0+)?|true)|0([.,]0+)?|false|", re.IGNORECASE)
 """The first group matches a flag that is set."""
 
@@ -57,6 +60,13 @@ def read_rows(file: Path) -> list[Row]:
         raise UnusableData(f"{file} is not valid CSV, perhaps for a quote that is never closed: {error}") from error
 
 
+def has_labels(file: Path) -> bool:
+    try:
+        return bool(read_rows(file))
+    except UnusableData as error:
+        return not isinstance(error, NoLabels)  # any other fault is reported when the table is read
+
+
 def _parse(text: str, delimiter: str, strict: bool = False) -> Iterator[_Cells]:
     reader = csv.reader(StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict)
     for cells in reader:
@@ -87,9 +97,10 @@ class _Table:
             header = headers[0] if headers else _Cells(0, [])
             return cls(file, delimiter, header, next(iter(_columns(header, _PATH)), None))
         columns = [column for column, cell in enumerate(first.cells) if _names_an_image(cell)]
-        column = max(columns, key=lambda column: len(first.cells[column]))  # a path says more than a name
-        headers = headers or [row for row in above if row.at(column) and sum(map(bool, row.cells)) > 1]
-        return cls(file, delimiter, headers[-1] if headers else _Cells(first.line - 1, []), column)
+        headers = headers or [row for row in above if row.at(columns[-1]) and sum(map(bool, row.cells)) > 1]
+        header = headers[-1] if headers else _Cells(first.line - 1, [])
+        columns = [each for each in columns if each in _columns(header, _PATH)] or columns  # and not `mask` or `url`
+        return cls(file, delimiter, header, max(columns, key=lambda each: len(first.at(each))))  # a path, not a name
 
     def fit(self) -> tuple[bool, int]:
         return self.path_column is not None, len(self.header.cells)
@@ -100,31 +111,33 @@ class _Table:
         header = self.header
         body = [row for row in parsed if row.line > header.line and row.at(self.path_column)]
         body = [row for row in body if row.cells != header.cells]  # tables that were joined repeat it
-        split, rank = self._only(_SPLIT), self._only(re.compile("rank"))
+        label, correction, split, rank = map(self._only, (_LABEL, _CORRECTION, _SPLIT, _RANK))
         filled = {column for row in body for column, cell in enumerate(row.cells) if cell}
-        if not header.cells:
-            split = next((each for each in filled if all(split_kind(row.at(each)) for row in body)), None)
-        label, correction = self._only(_LABEL), self._only(_CORRECTION)
+        others = sorted(filled - {self.path_column, label, correction, split})
+        if split is None and (label is not None or len(others) > 1):  # under any heading, or none
+            split = next((each for each in others if all(is_plain_split_name(row.at(each)) for row in body)), None)
         flags = []
         if label is None:
-            others = sorted(filled - {self.path_column, split, correction})
-            others = [each for each in others if header.at(each)] or others
+            others = [each for each in others if each != split]
+            others = _columns(header, _CLASS_INDEX) or [each for each in others if header.at(each)] or others
             if len(others) == 1:
                 label = others[0]
             elif others and header.cells and all(_FLAG.fullmatch(row.at(each)) for row in body for each in others):
-                flags = [each for each in others if header.at(each).lower() != "unlabeled"]  # Roboflow's, for none
+                flags = [each for each in others if not means_unlabelled(header.at(each))]
             elif correction is None:
                 raise NoLabels(f"{self.file}: it is not clear which column has the labels. Name that one `label`")
 
         def labels_of(row: _Cells) -> list[str]:
-            if name := row.at(correction) or row.at(label):
-                return [name]
-            return [header.at(each) for each in flags if _is_set(row.at(each))]
+            names = [cell for cell in (row.at(correction), row.at(label)) if cell and not _NO_VALUE.fullmatch(cell)]
+            return names[:1] or [header.at(each) for each in flags if _is_set(row.at(each))]
+
+        heading = normalised(header.at(split))
+        flagged = split_kind(heading) if heading.startswith("is ") else None
 
         def split_of(row: _Cells) -> str:
-            if normalised(header.at(split)) == "is valid":  # fastai's
-                return "valid" if _is_set(row.at(split)) else "train"
-            return row.at(split)
+            if not flagged:
+                return row.at(split)
+            return flagged if _is_set(row.at(split)) else "test" if flagged == "train" else "train"
 
         def rank_of(row: _Cells) -> int:
             digits = re.match(r"\d{1,9}", row.at(rank))

@@ -24,7 +24,8 @@ class Reason(StrEnum):
 
     NO_IMAGES = "Folders with no images in a format that is read"
     UNLABELLED = "Folders of images with no labels"
-    OUTSIDE = "Folders and files outside the splits in use"
+    OUTSIDE = "Outside the splits in use"
+    NESTED = "Folders that hold the classes once more"
     LOOSE = "Loose files, in no class folder"
     UNSUPPORTED = "Files in formats that are not read"
     SYSTEM = "System files, thumbnails and recycle bins"
@@ -33,6 +34,7 @@ class Reason(StrEnum):
     SEVERAL_LABELS = "Rows with several labels"
     MISSING = "Rows whose file is missing"
     UNLISTED = "Folders and files that the table does not list"
+    TRAINED_ON = "Images that the model was trained on"
 
 
 @dataclass(frozen=True)

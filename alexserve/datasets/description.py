@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from typing import Final
 
 from alexserve.datasets.contents import Contents, Example, Reason
-from alexserve.datasets.names import split_kind
+from alexserve.datasets.names import normalised, split_kind
 
 log = logging.getLogger(__name__)
 
@@ -21,10 +21,17 @@ def describe(contents: Contents) -> None:
     for name, examples in contents.splits.items():
         title = f"{name}, a {_ROLES[kind]} split, has " if (kind := split_kind(name)) else ""
         log.info("  %s%s", title, _class_sizes(examples))
+        labels = sorted({label for _, label in examples})
+        spellings = Counter(map(normalised, labels))
+        if twins := [repr(label) for label in labels if spellings[normalised(label)] > 1]:
+            log.warning("  These are separate classes, though their names are nearly the same: %s", listed(twins))
     for reason in Reason:
         if paths := [contents.shown(path) for path in contents.left_out.get(reason, [])]:
             entries = "; ".join(by_extension(paths)) if reason is Reason.UNSUPPORTED else listed(paths)
-            log.warning("  Left out. %s (%s): %s", reason, f"{len(paths):,}", entries)
+            if reason is Reason.OUTSIDE:  # this is usual, so it is no warning
+                log.info("  %s (%s): %s", reason, f"{len(paths):,}", entries)
+            else:
+                log.warning("  Left out. %s (%s): %s", reason, f"{len(paths):,}", entries)
 
 
 def _class_sizes(examples: Sequence[Example]) -> str:

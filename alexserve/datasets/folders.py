@@ -13,9 +13,10 @@ log = logging.getLogger(__name__)
 
 _SYSTEM_NAMES: Final = {
     *("__macosx", "icon\r"),
-    *("$recycle.bin", "recycler", "system volume information", "thumbs.db", "desktop.ini"),
-    *("@eadir", "@tmp", "#recycle", "#snapshot"),  # Synology
-    *("@recycle", "@recently-snapshot", "@__thumb"),  # QNAP
+    *("$recycle.bin", "recycler", "recycled", "system volume information", "thumbs.db", "desktop.ini"),
+    *("@eadir", "@tmp", "@sharebin", "#recycle", "#snapshot"),  # Synology
+    *("@recycle", "@recently-snapshot", "@__thumb", "@transcode"),  # QNAP
+    *("network trash folder", "temporary items"),  # shares for macOS
     *("lost+found", "__pycache__"),
 }
 
@@ -54,6 +55,12 @@ class Walker:
                 yield path
             elif not path.is_symlink() or self.claim(path):
                 yield from self.files(path)
+
+
+def subfolders(folder: Path) -> list[Path]:
+    """Those that a `Walker` would list, found without a look at each file. An unreadable folder has none."""
+    _, names, _ = next(os.walk(folder), ("", [], []))
+    return [folder / name for name in sorted(names) if not name.startswith(".") and name.lower() not in _SYSTEM_NAMES]
 
 
 def leads_up(folder: Path) -> bool:

@@ -4,28 +4,29 @@ import logging
 from collections.abc import Iterable, Sequence
 from itertools import chain, pairwise
 from pathlib import Path
-from typing import Final
+from typing import Final, NamedTuple
 
 from alexserve.console import path_text
-from alexserve.datasets.columns import NoLabels
+from alexserve.datasets.columns import NoLabels, has_labels
 from alexserve.datasets.contents import UNSPLIT, Contents, Example, Reason
 from alexserve.datasets.description import listed
-from alexserve.datasets.folders import Walker, has_images, leads_up, looks_like_an_image
+from alexserve.datasets.folders import Walker, has_images, leads_up, looks_like_an_image, subfolders
 from alexserve.datasets.names import (
     folder_label,
     is_plain_split_name,
     match_names,
+    means_unlabelled,
     split_kind,
     suggests_any_images,
     suggests_no_labels,
 )
 from alexserve.datasets.tables import is_table, read_table
 from alexserve.errors import UnusableData
-from alexserve.sorting import UNSURE
 
 log = logging.getLogger(__name__)
 
 _MAX_WRAPPERS: Final = 16  # two links can lead to each other
+_NO_CLASS: Final = {"images", "imgs", "unknown"}  # alone in a split, for tools that need some class folder
 
 
 def read_folder(contents: Contents, labels: Sequence[str] = ()) -> None:
@@ -33,11 +34,18 @@ def read_folder(contents: Contents, labels: Sequence[str] = ()) -> None:
     _Layout(contents, labels).read()
 
 
+class _ClassFolder(NamedTuple):
+    split: str
+    folder: Path
+    """Its name is the label."""
+    images: Path
+    """The same folder, or a split inside it."""
+
+
 class _Layout:
     def __init__(self, contents: Contents, labels: Sequence[str]) -> None:
         self._contents, self._labels, self._walker = contents, list(labels), Walker()
-        self._class_folders: list[tuple[str, Path, Path]] = []
-        """The split, the folder that names the class, and the folder that has its images."""
+        self._class_folders: list[_ClassFolder] = []
 
     def read(self) -> None:
         top = self._unwrap(self._contents.root)
@@ -52,6 +60,7 @@ class _Layout:
                     self._contents.left_out[Reason.OUTSIDE].append(entry)
         else:
             self._find_classes(UNSPLIT, top)
+            self._refuse_data_sets_as_classes()
             self._find_splits_inside_classes()
         self._list_images()
 
@@ -64,8 +73,8 @@ class _Layout:
     def _wrappers(self, folder: Path) -> list[Path]:
         """The way down through folders that only hold another, as in `seg_train/seg_train/` or most archives."""
         folders = [folder]
-        while len(inside := _image_folders(folders[-1])) == 1 and self._wraps(folders[-1], inside[0]):
-            if len(folders) == _MAX_WRAPPERS:
+        for _ in range(_MAX_WRAPPERS):
+            if len(inside := _image_folders(folders[-1])) != 1 or not self._wraps(folders[-1], inside[0]):
                 break
             folders += inside
         return folders
@@ -75,7 +84,7 @@ class _Layout:
             return True
         if self._is_label(inner) or is_plain_split_name(inner.name):
             return False
-        return bool(_tables(inner) or (_image_folders(inner) and not _tables(outer)))
+        return bool(_tables(inner) or (_image_folders(inner) and not any(map(has_labels, _tables(outer)))))
 
     def _is_label(self, folder: Path) -> bool:
         return None not in match_names([folder_label(folder)], self._labels).values()
@@ -89,7 +98,8 @@ class _Layout:
         # Two kinds of split side by side are no coincidence, unless they are two names among many classes.
         two_plain_names = len(_kinds(each for each in named if is_plain_split_name(each.name))) > 1
         two_longer_names = len(_kinds(labelled)) > 1 and len(rest) <= len(labelled)
-        if (plain and two_plain_names) or two_longer_names or "val" in _kinds(plain):
+        surely_validation = "val" in _kinds(each for each in plain if each.name.lower() != "valid")  # or `invalid`
+        if (plain and two_plain_names) or two_longer_names or surely_validation:
             return named
         if not rest and (plain or len(labelled) == 1):
             return named
@@ -105,23 +115,34 @@ class _Layout:
         flat_splits = all(split_kind(each.name) or suggests_no_labels(each.name) for each in folders)
         flat_splits &= len(_kinds(folders)) > 1
         no_classes = len(folders) < 2 or flat_splits or any(suggests_any_images(each.name) for each in folders)
-        if no_classes and not any(map(self._is_label, folders)) and self._read_tables(split, folder):
+        known = any(map(self._is_label, folders))
+        if no_classes and not known and self._read_tables(split, folder):
             return
         if flat_splits:
             raise UnusableData(
                 f"{listed([each.name for each in folders])} in {self._contents.source} look like splits, but have no "
                 "class folders: put each class in a folder of its own inside them, or give a CSV of labels"
             )
-        if split and not folders:
+        if split and not known and all(each.name.lower() in _NO_CLASS for each in folders):
             left_out[Reason.UNLABELLED].append(folder)
             return
+        if not no_classes and (tables := _tables(folder)):
+            log.info("The labels are the folders' names. To take them from %s, give that file", tables[0].name)
+        names = {each.name for each in folders}
         for entry in self._walker.entries(folder):
             if not entry.is_dir():
                 left_out[Reason.LOOSE].append(entry)
-            elif entry.name == UNSURE and has_images(entry):
-                left_out[Reason.UNLABELLED].append(entry)
+            elif means_unlabelled(entry.name) and not self._is_label(entry):
+                left_out[Reason.UNLABELLED] += [entry] if has_images(entry) else []
+            elif (
+                entry.name in names and len(inside := self._names_inside(entry)) > 1 and inside == names - {entry.name}
+            ):
+                left_out[Reason.NESTED].append(entry)
             else:
-                self._class_folders.append((split, entry, entry))
+                self._class_folders.append(_ClassFolder(split, entry, entry))
+
+    def _names_inside(self, folder: Path) -> set[str]:
+        return {each.name for each in _image_folders(self._wrappers(folder)[-1])}
 
     def _read_tables(self, split: str, folder: Path) -> bool:
         """Read the folder's one table, or those that are named after splits. False if none has labels."""
@@ -139,43 +160,55 @@ class _Layout:
                 log.warning("Skipping %s", error)
         if read:
             log.info("The labels are in %s", listed([self._contents.shown(table) for table in read]))
-            rows = [path for path, _ in self._contents.examples] + list(chain(*self._contents.left_out.values()))
-            used = {
-                *read,
-                *rows,
-                *(parent for each in {path.parent for path in rows} for parent in (each, *each.parents)),
-            }
-            self._contents.left_out[Reason.UNLISTED] += (
-                path for path in self._walker.entries(folder) if path not in used
-            )
+            self._leave_out_unlisted(folder, read)
         return bool(read)
+
+    def _leave_out_unlisted(self, folder: Path, tables: Sequence[Path]) -> None:
+        contents = self._contents
+        used = {*tables, *(path for path, _ in contents.examples), *chain(*contents.left_out.values())}
+        for parent in {path.parent for path in used}:
+            used.update([parent, *parent.parents])
+        contents.left_out[Reason.UNLISTED] += (path for path in self._walker.entries(folder) if path not in used)
+
+    def _refuse_data_sets_as_classes(self) -> None:
+        """A folder that has splits with class folders is a data set, whatever is beside it."""
+        folders = [each.folder for each in self._class_folders]
+        if any(map(self._is_label, folders)):
+            return
+        for folder in folders:
+            splits = [each for each in _image_folders(self._wrappers(folder)[-1]) if is_plain_split_name(each.name)]
+            if any(len(self._names_inside(each)) > 1 for each in splits):
+                raise UnusableData(
+                    f"{folder.name} in {self._contents.source} looks like a data set, and not a class: give that folder"
+                )
 
     def _find_splits_inside_classes(self) -> None:
         """For `cats/train/` beside `cats/test/`."""
-        inside = {folder: subfolders for _, folder, _ in self._class_folders if (subfolders := _image_folders(folder))}
-        names = [{each.name for each in subfolders} for subfolders in inside.values()]
-        if len(inside) < 2 or any(has_images(each) for _, each, _ in self._class_folders if each not in inside):
+        inside = {each.folder: _image_folders(each.folder) for each in self._class_folders if has_images(each.folder)}
+        if len(inside) < 2 or not all(inside.values()):
             return
-        if all(is_plain_split_name(name) for group in names for name in group):
-            self._class_folders = []
-            for folder, subfolders in inside.items():
-                if any(len(_image_folders(each)) > 1 for each in subfolders):
-                    choices = listed([each.name for each in inside])
-                    raise UnusableData(f"{choices} in {self._contents.source} each look like a data set: give one")
-                self._class_folders += [(each.name, folder, each) for each in subfolders]
-                self._contents.left_out[Reason.OUTSIDE] += set(self._walker.entries(folder)).difference(subfolders)
-        elif len(names[0]) > 1 and all(group == names[0] for group in names):
+        first, *rest = map(self._names_inside, inside)
+        if all(is_plain_split_name(each.name) for each in chain(*inside.values())):
+            self._class_folders = [
+                _ClassFolder(each.name, folder, each) for folder in inside for each in inside[folder]
+            ]
+            for folder, splits in inside.items():
+                self._contents.left_out[Reason.OUTSIDE] += (
+                    each for each in self._walker.entries(folder) if each not in splits
+                )
+        elif len(first) > 1 and all(names == first for names in rest):
             log.warning(
                 "Every class folder has the subfolders %s. If those are the classes, give each of %s as a data set.",
-                *(listed(sorted(names[0])), listed([each.name for each in inside])),
+                listed(sorted(first)),
+                listed([each.name for each in inside]),
             )
 
     def _list_images(self) -> None:
         contents, walker = self._contents, self._walker
-        # Real folders go first, so that a link to one is what is left out.
-        for split, named, folder in [
-            each for each in sorted(self._class_folders, key=lambda each: each[2].is_symlink()) if walker.claim(each[2])
-        ]:
+        # Real folders are claimed first, so that a link to one is what is left out.
+        links_last = sorted(self._class_folders, key=lambda each: each.images.is_symlink())
+        claimed = [each for each in links_last if walker.claim(each.images)]
+        for split, named, folder in claimed:
             label, found = folder_label(named), False
             for path in walker.files(folder):
                 if looks_like_an_image(path):
@@ -197,8 +230,9 @@ def _kinds(folders: Iterable[Path]) -> set[str]:
 
 def _image_folders(folder: Path) -> list[Path]:
     """The subfolders that have images, at any depth."""
-    subfolders = (path for path in Walker().entries(folder) if path.is_dir() and path.name != UNSURE)
-    return [path for path in subfolders if not leads_up(path) and has_images(path)]
+    return [
+        each for each in subfolders(folder) if not (means_unlabelled(each.name) or leads_up(each)) and has_images(each)
+    ]
 
 
 def _tables(folder: Path) -> list[Path]:

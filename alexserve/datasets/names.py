@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Final, Literal
 
 from alexserve.console import path_text
-from alexserve.sorting import label_of
+from alexserve.sorting import UNSURE, label_of
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +37,11 @@ def is_plain_split_name(name: str) -> bool:
 def suggests_no_labels(name: str) -> bool:
     """For a folder beside the splits, such as `seg_pred`."""
     return not _NOT_CLASSES.isdisjoint(_words(name))
+
+
+def means_unlabelled(name: str) -> bool:
+    """For a folder among the classes: that of `--sort-into` and `--capture`, or Roboflow's."""
+    return name == UNSURE or name.lower() in ("unlabeled", "unlabelled")
 
 
 def suggests_any_images(name: str) -> bool:
@@ -73,4 +78,5 @@ def match_folders(
 
 
 def normalised(name: str) -> str:
-    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip(" .")
+    """Without case or separators. A hyphen at either end is a sign, as in `-1` or `HER2-`."""
+    return re.sub(r"([\s_]|(?<=.)-(?=.))+", " ", unicodedata.normalize("NFKC", name).casefold().strip()).strip(" .")

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Final, NamedTuple
 
-from alexserve.datasets.contents import Contents, Example
+from alexserve.datasets.contents import UNSPLIT, Contents, Example
 from alexserve.datasets.copies import Signature, group_copies
 from alexserve.datasets.decoded import read_signatures
 from alexserve.datasets.description import count, describe, listed
-from alexserve.datasets.names import SplitKind, match_names, split_kind
+from alexserve.datasets.names import SplitKind, is_plain_split_name, match_names, split_kind
 from alexserve.datasets.reader import open_data_set
 from alexserve.datasets.seen import SeenImages
 from alexserve.errors import UnusableData
@@ -58,9 +58,9 @@ def split_data_sets(
         if signature:
             image.fingerprint, signatures[signature.fingerprint] = signature.fingerprint, signature
             images.append(image)
-    if lost := sorted({each.label for each in listed_images} - {each.label for each in images}):
+    if lost := sorted({each.label for each in listed_images if each.kind != "test"} - {each.label for each in images}):
         log.warning("These classes have no readable image, and are left out: %s", listed(lost))
-    if not (images := _merged(images)):
+    if not (images := _merged(_without_tested(images))):
         raise UnusableData("there are no readable training images")
     groups = group_copies([signatures[each.fingerprint] for each in images], [each.label for each in images])
     for image, group in zip(images, groups, strict=True):
@@ -96,15 +96,18 @@ def match_classes(training: Iterable[str], held_out: Iterable[str]) -> dict[str,
 
 
 def _list_images(data_sets: Sequence[Contents]) -> list[_Image]:
-    """Every class gets the spelling that it first had. Test splits are listed only to keep them out of other sets."""
+    """Every class gets the spelling that it first had. Test splits are listed only to keep their copies out."""
     parts: list[tuple[SplitKind, int, list[Example]]] = []
     for source, contents in enumerate(data_sets):
         used = contents.find("train"), contents.find("val")
         for name, examples in contents.splits.items():
-            if name not in used:
-                log.info("Not training on %s of %s", name, contents.source)
-            kind = split_kind(name) or "train"
-            if name in used or (kind == "test" and len(data_sets) > 1):
+            if source and name == UNSPLIT and is_plain_split_name(contents.source.stem):  # as in `train/ test/`
+                kind = split_kind(contents.source.stem) or "train"
+            else:
+                kind = split_kind(name) or "train"
+            if name not in used or kind == "test":
+                log.info("Not training on %s", contents.source / name)
+            if name in used or kind == "test":
                 parts.append((kind, source, examples))
     images: list[_Image] = []
     for kind, source, examples in sorted(parts, key=lambda part: part[0] != "train"):
@@ -118,23 +121,36 @@ def _list_images(data_sets: Sequence[Contents]) -> list[_Image]:
     return images
 
 
+def _without_tested(images: Sequence[_Image]) -> list[_Image]:
+    """Drop the test splits, and the training images that are exact copies of theirs."""
+    tested = {each.fingerprint for each in images if each.kind == "test"}
+    training = [each for each in images if each.kind == "train"]
+    copies = [str(each.path) for each in training if each.fingerprint in tested]
+    if 2 * len(copies) > len(training):
+        log.warning("The test split repeats most of the training images, so scores on it will be too good")
+        tested.clear()
+    elif copies:
+        log.warning(
+            "Leaving out training images that are copies of test images (%d): %s", len(copies), listed(copies, 5)
+        )
+    return [each for each in images if each.kind == "val" or (each.kind == "train" and each.fingerprint not in tested)]
+
+
 def _merged(images: Sequence[_Image]) -> list[_Image]:
     """An image that is in several data sets keeps its place in the first, and takes its label from the last."""
     first: dict[int, int] = {}
     last: dict[int, _Image] = {}
-    tested = {each.fingerprint: each.source for each in images if each.kind == "test"}
-    usable = [each for each in images if each.kind != "test" and tested.get(each.fingerprint) in (None, each.source)]
-    for image in sorted(usable, key=lambda each: (each.source, each.kind)):
+    for image in sorted(images, key=lambda each: (each.source, each.kind)):
         first.setdefault(image.fingerprint, image.source)
         last[image.fingerprint] = image
     # A validation image stays one, wherever else it is.
-    kept = [each for each in usable if each.source == first[each.fingerprint] or each.kind == "val"]
+    kept = [each for each in images if each.source == first[each.fingerprint] or each.kind == "val"]
     corrected = [
         each for each in kept if each.source != (new := last[each.fingerprint]).source and each.label != new.label
     ]
     for image in corrected:
         image.label = last[image.fingerprint].label
-    if repeats := sum(each.kind != "test" for each in images) - len(kept):
+    if repeats := len(images) - len(kept):
         log.info(
             "%s in more than one data set. The later data set corrects %s.",
             *(count(repeats, "image is", "images are"), count(len(corrected), "label")),

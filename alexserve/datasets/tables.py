@@ -11,7 +11,7 @@ from typing import Final
 
 from alexserve.datasets.columns import Row, read_rows
 from alexserve.datasets.contents import Contents, Example, Reason
-from alexserve.datasets.folders import Walker
+from alexserve.datasets.folders import subfolders
 from alexserve.datasets.names import normalised, split_kind
 from alexserve.errors import UnusableData
 
@@ -31,7 +31,7 @@ def is_table(path: Path) -> bool:
 
 def read_table(file: Path, contents: Contents, split: str, labels: Sequence[str] = ()) -> None:
     """Add the table's images to `contents`. They go in `split`, unless a column gives theirs."""
-    rows = read_rows(file)
+    rows = read_rows(file) if split else _with_splits_of_paths(read_rows(file))
     folder = _images_folder(file, rows) if rows else file.parent
     located = [(row, _locate(folder, row.path)) for row in rows]
     contents.left_out[Reason.MISSING] += dict.fromkeys(folder / row.path for row, path in located if not path)
@@ -51,6 +51,17 @@ def read_table(file: Path, contents: Contents, split: str, labels: Sequence[str]
             contents.left_out[Reason.SEVERAL_LABELS if names else Reason.NO_LABEL].append(path)
 
 
+def _with_splits_of_paths(rows: list[Row]) -> list[Row]:
+    """Where no column gives the splits, folders may: the first that differ, as in `data/train/` and `data/test/`."""
+    levels = zip(*(row.path.replace("\\", "/").split("/")[:-1] for row in rows), strict=False)
+    names = next((level for level in levels if len(set(level)) > 1), ())
+    kinds = set(map(split_kind, set(names)))
+    if None in kinds or not kinds > {"train"} or any(split_kind(row.split) for row in rows):
+        return rows
+    split_rows = [row._replace(split=name) for row, name in zip(rows, names, strict=True)]
+    return rows if any(row.split in row.labels for row in split_rows) else split_rows
+
+
 def _images_folder(file: Path, rows: Sequence[Row]) -> Path:
     """The folder that the paths start from: the table's, one below it, or the current one, as `predict` has it."""
     sample = rows[:: len(rows) // _SAMPLE_ROWS + 1]
@@ -61,7 +72,7 @@ def _images_folder(file: Path, rows: Sequence[Row]) -> Path:
     for folder in (file.parent, Path.cwd()):
         if found_in(folder):
             return folder
-    counts = {folder: found_in(folder) for folder in _subfolders(file.parent, depth=2)}
+    counts = {each: found_in(each) for folder in subfolders(file.parent) for each in (folder, *subfolders(folder))}
     if not (most := max(counts.values(), default=0)):
         raise UnusableData(f"found none of the images in {file}, such as {rows[0].path!r}: paths start at its folder")
     best = [folder for folder, count in counts.items() if count == most]
@@ -70,12 +81,6 @@ def _images_folder(file: Path, rows: Sequence[Row]) -> Path:
         raise UnusableData(f"{file} could list the images in {best[0]} or {best[1]}: add the folder to the paths")
     log.info("The images of %s are in %s", file.name, best[0].relative_to(file.parent))
     return best[0]
-
-
-def _subfolders(folder: Path, depth: int) -> Iterator[Path]:
-    for path in Walker().entries(folder) if depth and os.access(folder, os.R_OK | os.X_OK) else ():
-        if path.is_dir():
-            yield from (path, *_subfolders(path, depth - 1))
 
 
 def _locate(folder: Path, cell: str) -> Path | None:
@@ -105,7 +110,7 @@ def _spellings(cells: Iterable[str], labels: Sequence[str]) -> dict[str, str]:
     for cell, _ in counts.most_common():
         plain = _WHOLE_NUMBER.sub(r"\1", cell) if numbered else unicodedata.normalize("NFC", _unescaped(cell))
         label = cell if cell in known else plain
-        usual = commonest.setdefault(normalised(label), label)
+        usual = commonest.setdefault(normalised(label), label) if len(label) > 1 else label  # `a` is not `A`
         spellings[cell] = label if label in known else usual
         if spellings[cell] != label:
             log.warning("Reading the label %r as %r", label, usual)

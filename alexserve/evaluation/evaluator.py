@@ -63,6 +63,8 @@ class Evaluation:
     others: Others | None
     trained_on: set[Path] | None
     """The images that the model was trained on. None if its folder does not say."""
+    left_out: set[Path]
+    """All of those, unless they are most of the images: then the user asked about the training set itself."""
 
 
 class _BothCropCounts(Task[dict[CropCount, Result]]):
@@ -90,7 +92,9 @@ def run_evaluation(engine: Engine, data: LabelledData, coverage: float, other: P
         samples[crops].append(sample_result(result, path, truth, model.labels[truth]))
     others = _evaluate_others(engine, task, other_data) if other_data else None
     trained_on = _trained_on(model, [each.path for each in samples[1]])
-    return Evaluation(model, coverage, data, samples, unreadable, others, trained_on)
+    left_out = trained_on if trained_on and 2 * len(trained_on) <= len(samples[1]) else set()
+    samples = {crops: [each for each in results if each.path not in left_out] for crops, results in samples.items()}
+    return Evaluation(model, coverage, data, samples, unreadable, others, trained_on, left_out)
 
 
 def _trained_on(model: LoadedModel, paths: list[Path]) -> set[Path] | None:

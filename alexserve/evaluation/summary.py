@@ -63,7 +63,7 @@ class Summary(Scores):
     trained_on: int | None
     """How many of the images the model was trained on. None if its folder does not say."""
     unseen: UnseenScores | None
-    """For the rest. None if that is all of them, or none."""
+    """For the rest. None if there is no rest, or if the figures above are already for it."""
     against: Comparison | None
     other: OtherSummary | None
     thresholds: list[Threshold]
@@ -89,8 +89,9 @@ def summarise(evaluation: Evaluation, crops: CropCount, against: Comparison | No
     labels, present = model.labels, {each.truth for each in samples}
     scores = {count: score(each) for count, each in evaluation.samples.items()}
     contents, trained_on = data.contents, evaluation.trained_on
-    unseen = [each for each in samples if each.path not in trained_on] if trained_on else []
+    unseen = [each for each in samples if each.path not in trained_on] if trained_on and not evaluation.left_out else []
     left_out = {reason: list(map(contents.shown, contents.left_out[reason])) for reason in Reason}
+    left_out[Reason.TRAINED_ON] = sorted(map(contents.shown, evaluation.left_out))
     return Summary(
         **vars(scores[crops]),
         model=path_text(model.name),

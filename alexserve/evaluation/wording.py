@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Final, NamedTuple
 
 from alexserve.datasets.contents import Reason
-from alexserve.datasets.description import by_extension, count
+from alexserve.datasets.description import by_extension, count, listed
 from alexserve.engine.results import Failure
 from alexserve.evaluation.comparison import Comparison, Difference
 from alexserve.evaluation.scores import Mistake
@@ -30,6 +30,8 @@ def subject(summary: Summary) -> Iterator[tuple[str, str]]:
         yield "Against", _identity(summary.against)
     contents = f"{count(summary.images, 'image')} of {count(len(summary.classes), 'class', 'classes')}"
     yield "Data", f"{summary.data}: {contents}" + (f" in {summary.split}/" if summary.split else "")
+    if summary.outside_split:
+        yield "Not used", listed(summary.outside_split)
     if summary.other:
         yield "Other", f"{summary.other.folder}: {count(summary.other.images, 'image')} outside the classes"
     yield "Date", f"{summary.date:%Y-%m-%d %H:%M %z}"
@@ -43,6 +45,8 @@ def training_overlap(summary: Summary) -> list[str]:
     """A warning, if the model was trained on some of the images."""
     if not summary.trained_on:
         return []
+    if Reason.TRAINED_ON.name.lower() in summary.skipped:
+        return [f"The figures leave out {count(summary.trained_on, 'image')} that the model was trained on."]
     warning = f"The model was trained on {summary.trained_on:,} of these {count(summary.images, 'image')}"
     sentences = [f"{warning}, so the figures are too good."]
     if unseen := summary.unseen:
@@ -119,7 +123,6 @@ def left_out(summary: Summary) -> list[Omission]:
     omissions = [
         _omission("Classes with no images", summary.classes_without_images),
         _omission("Classes that match no label", unmatched),
-        _omission(f"Folders and files outside {summary.split}/", summary.outside_split),
         _omission(Reason.LOOSE, summary.loose_files),
         _unsupported(Reason.UNSUPPORTED, summary.unsupported_files),
         *(_omission(Reason[name.upper()], paths) for name, paths in summary.skipped.items()),

@@ -63,6 +63,30 @@ def test_unlabelled_images_beside_the_splits_are_named(unlabelled, tmp_path, cap
     assert f"(1): {unlabelled}\n" in text.replace("seg_pred\n", "seg_pred/seg_pred\n")
 
 
+@pytest.mark.parametrize("folder", ["val/images", "test/unknown", "train/Unlabeled"])
+def test_a_folder_that_stands_for_no_label_is_no_class(folder, tmp_path, caplog):
+    write_files(tmp_path, laid_out(CLEAN, val=None, test=None) | {f"{folder}/0.jpg": STRAY})
+    assert understood(tmp_path) == expected("train")
+    assert "images with no labels (1)" in description(tmp_path, caplog)
+
+
+def test_a_second_copy_of_the_classes_is_no_class(tmp_path, caplog):
+    for folder in (tmp_path, tmp_path / "flowers"):
+        write_files(folder, class_files(SEEDS["train"]))
+    assert understood(tmp_path) == expected("train")
+    assert "once more (1): flowers" in description(tmp_path, caplog)
+
+
+def test_a_table_without_labels_does_not_hide_the_layout(tmp_path):
+    write_files(tmp_path, laid_out("cars/cars/" + CLEAN) | {"names.csv": "a\nb\n", "boxes.csv": "0.jpg,1,2,3,4\n"})
+    assert understood(tmp_path) == expected(*SEEDS)
+
+
+def test_classes_with_nearly_one_name_are_pointed_out(tmp_path, caplog):
+    write_files(tmp_path, {f"{name}/0.jpg": STRAY for name in ["sea lion", "sea_lion", "seal"]})
+    assert "nearly the same: 'sea lion', 'sea_lion'\n" in description(tmp_path, caplog)
+
+
 def test_an_unlabelled_test_split_shows_that_train_is_a_split(tmp_path):
     write_files(tmp_path, laid_out(CLEAN, val=None, test=None) | {"test/0.jpg": STRAY, "sample/0.jpg": STRAY})
     assert understood(tmp_path) == expected("train")
@@ -74,6 +98,7 @@ def test_an_unlabelled_test_split_shows_that_train_is_a_split(tmp_path):
         ["bus", "train"],
         ["freight_train", "passenger_train"],
         ["bus", "test", "train"],
+        ["invalid/june", "valid/june"],
         ["barn/a", "bridge/a", "cave/a", "test_tube/a", "train_station/platform", "train_station/hall"],
     ],
 )
@@ -89,7 +114,12 @@ def test_a_lone_class_with_subfolders_is_no_wrapper(tmp_path):
 
 @pytest.mark.parametrize(
     "junk",
-    ["train/sky/@eaDir/0.jpg/SYNOPHOTO_THUMB_M.jpg", "train/#recycle/0.jpg", "$RECYCLE.BIN/S-1/$R1.jpg"],
+    [
+        "train/sky/@eaDir/0.jpg/SYNOPHOTO_THUMB_M.jpg",
+        "train/#recycle/0.jpg",
+        "$RECYCLE.BIN/S-1/$R1.jpg",
+        "train/@Transcode/0.jpg",
+    ],
 )
 def test_system_folders_are_named_and_left_out(junk, tmp_path, caplog):
     write_files(tmp_path, laid_out(CLEAN) | {junk: STRAY, "train/sky/._0.jpg": "", "__MACOSX/train/a/0.jpg": ""})
@@ -159,7 +189,10 @@ def test_a_folder_sorted_for_review_gives_its_labels_back(tmp_path):
         (["train/train", "test1/test1"], "look like splits"),
         (["bus", "train/steam", "train/diesel"], "could be a split, or a class like bus"),
         (["train/a", "train/b", "val/a", "valid/a"], "val and valid .* could each be"),
-        (["v1/train/a", "v1/train/b", "v2/train/a", "v2/train/b"], "v1, v2 .* each look like a data set"),
+        (["v1/train/a", "v1/train/b", "v2/train/a", "v2/train/b"], "v1 .* looks like a data set"),
+        (["plants/plants/train/a", "plants/plants/train/b", "test/test"], "plants .* looks like a data set"),
+        (["valid/june", "valid/july", "invalid"], "could be a split, or a class like invalid"),
+        (["train/images", "valid/images"], "no labelled images"),
         (["."], "no labelled images"),
     ],
 )

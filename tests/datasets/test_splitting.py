@@ -68,6 +68,22 @@ def test_copies_of_training_images_are_dropped_from_the_validation_split(tmp_pat
     assert "copies of training images (3)" in caplog.text
 
 
+def test_copies_of_test_images_are_not_trained_on(tmp_path, caplog):
+    clean = split(write_files(tmp_path, laid_out("{split}/{label}/{seed}.jpg")))
+    assert split(write_files(tmp_path, {"train/sky/a.jpg": image("sky", 6)})) == clean
+    assert "copies of test images (1)" in caplog.text
+    training, _ = split(write_files(tmp_path / "test", class_files(range(4))).parent)
+    assert set(training) > set(clean[0])
+    assert "repeats most of the training images" in caplog.text
+
+
+def test_splits_may_be_given_one_by_one(tmp_path):
+    write_files(tmp_path, laid_out("{split}/{label}/{seed}.jpg"))
+    assert list(map(pictures, split(*(tmp_path / name for name in ["train", "val", "test"])))) == list(
+        map(pictures, split(tmp_path))
+    )
+
+
 def test_frames_from_a_fixed_camera_are_not_copies(tmp_path):
     for label in CLASSES:
         for number in range(10):

@@ -52,8 +52,11 @@ def table(tmp_path):
         ',"Class","Notes","File Name"\n' + lines('1,"{label}","a, ""b""\nc","images/{name}.jpg"\n'),
         "image_id,width,breed\n" + lines("{name},64,{label}\n"),
         "filename,label,Corrected label\n" + lines("{name}.jpg,wrong,{label}\n"),
+        "filename,mask,url,label\n" + lines("{name}.jpg,all/masks/{name}.png,https://example.com/{name}.jpg,{label}\n"),
+        "Width,ClassId,Path\n" + lines("64,{label},images/{name}.jpg\n"),
+        PLAIN + "images/sky4.jpg,#N/A\n",
     ],
-    ids=range(15),
+    ids=range(18),
 )
 def test_a_table_reads_as_its_class_folders(text, table):
     assert understood(table(text)) == expected("train")
@@ -62,6 +65,26 @@ def test_a_table_reads_as_its_class_folders(text, table):
 def test_a_column_may_give_the_splits(table):
     text = "class id,filepaths,labels,data set\n" + lines("0,images/{name}.jpg,{label},{split}\n", SEEDS)
     assert understood(table(text.replace("val\n", "Valid\n", 1))) == expected(*SEEDS)
+
+
+@pytest.mark.parametrize(
+    ("heading", "train", "test"), [("phase", "train", "test"), ("is_test", 0, 1), ("is_train", 1, 0)]
+)
+def test_the_column_of_splits_may_have_another_name(heading, train, test, table):
+    rows = lines(f"{{name}}.jpg,{{label}},{train}\n") + lines(f"{{name}}.jpg,{{label}},{test}\n", ["test"])
+    assert understood(table(f"path,label,{heading}\n{rows}")) == expected("train", "test")
+
+
+def test_the_paths_may_give_the_splits(tmp_path):
+    rows = lines("data/{split}/{name}.jpg,{label}\n", SEEDS)
+    write_files(tmp_path, laid_out("data/{split}/{label}{seed}.jpg") | {"a.csv": rows})
+    assert understood(tmp_path / "a.csv") == expected(*SEEDS)
+
+
+@pytest.mark.parametrize("labels", [["-1", "1"], ["HER2", "HER2-"], ["A", "a"]])
+def test_a_sign_or_a_letters_case_keeps_labels_apart(labels, table):
+    text = "".join(f"images/sky{seed}.jpg,{label}\n" for seed, label in enumerate(labels))
+    assert [label for label, _ in understood(table(text))["train"]] == labels
 
 
 def test_whole_numbers_may_have_a_point(tmp_path):

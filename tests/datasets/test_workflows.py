@@ -54,13 +54,22 @@ def test_a_zip_from_kaggle_gives_its_clean_twins_model_and_scores(data, model, t
 
 
 def test_evaluate_says_what_the_model_was_trained_on(model, tmp_path):
-    write_files(tmp_path, {f"{name}.renamed.jpg": content for name, content in class_files(range(3, 6)).items()})
+    write_files(tmp_path, {f"{name}.renamed.jpg": content for name, content in class_files(range(2, 5)).items()})
     result = evaluate(tmp_path, model, report=tmp_path / "report.html")
-    assert (result.images, result.trained_on, result.unseen.images) == (9, 3, 6)
-    assert result.unseen.top1 == pytest.approx(1 - sum("3.jpg" not in each.path for each in result.mistakes) / 6)
+    assert (result.images, result.trained_on, result.unseen.images) == (9, 6, 3)
+    assert result.unseen.top1 == pytest.approx(1 - sum("4.jpg" in each.path for each in result.mistakes) / 3)
     for text in (str(result), result._repr_html_(), (tmp_path / "report.html").read_text()):
-        assert "trained on 3 of these 9 images" in text
+        assert "trained on 6 of these 9 images" in text
         assert f"version {read_manifest(model).version}" in text
+
+
+def test_copies_of_training_images_do_not_count_as_held_out(data, model, tmp_path):
+    result = evaluate(write_files(tmp_path, class_files(range(3, 6))), model)
+    clean = evaluate(data, model)
+    assert (result.images, result.trained_on, result.top1, result.ece) == (6, 3, clean.top1, pytest.approx(clean.ece))
+    assert result.skipped == {"trained_on": ["blé/3.jpg", "sky/3.jpg", "turf/3.jpg"]}
+    assert "The figures leave out 3 images" in str(result)
+    assert "Left out" not in str(clean)
 
 
 def test_retraining_from_a_served_folder_resumes_with_the_old_hold_out(tmp_path, monkeypatch):

@@ -110,10 +110,11 @@ def test_it_names_all_that_was_left_out(many):
     }
     assert {name: many.json[name] for name in expected} == expected
     assert len(many.json["unsupported_files"]) == 3
-    named = [*ABSENT, "weeds (3 images)", "train", "val/loose.jpg", ".cr2 (2): val/kind 02/a.CR2", ".txt (1)"]
+    named = [*ABSENT, "weeds (3 images)", "val/loose.jpg", ".cr2 (2): val/kind 02/a.CR2", ".txt (1)"]
     for entry in [*named, "absent one/broken.jpg: "]:
         assert entry in many.page.inner_text("#left-out")
         assert entry in many.table.partition("Left out")[2]
+    assert "Not used train\n" in many.table
     assert "Files in formats that are not read: 3" in many.page.inner_text("dl")
 
 
