@@ -14,9 +14,10 @@ import click
 from loky import cpu_count
 from PIL import Image
 
-from alexserve import Classifier
 from alexserve.catalog import find_models
 from alexserve.datasets.folders import find_images
+from alexserve.engine.backends.sessions import choose_device
+from alexserve.engine.loading import LoadedModel
 from alexserve.options import CropCount
 from benchmarks import servers, wrk
 from benchmarks.peers.common import Setup
@@ -110,8 +111,10 @@ def main(
     rounds: int,
 ) -> None:
     [folder], small, cores = find_models([model]).values(), list(find_images(photos)), cpu_count()
-    with Classifier(folder) as classifier:
-        print(f"alexserve runs {model} in {classifier.precision}. OpenVINO's default here is {openvino_precision()}.")
+    backend = LoadedModel(model, folder, choose_device("auto")[0], "auto").backend
+    print(f"alexserve runs {model} in {backend.precision}. OpenVINO's default here is {openvino_precision()}.")
+    kinds = [kind for kind in kinds if backend.has_dropout or not WORK[kind].samples]
+    del backend  # it would hold GPU memory
     with TemporaryDirectory() as scratch:
         int8_file = Path(scratch, "int8.onnx")
         if "mosec-int8" in peers:

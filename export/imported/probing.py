@@ -4,16 +4,21 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Final
 
 import numpy as np
 import onnx
 import onnxruntime
-from onnx import ModelProto, NodeProto
+from onnx import ModelProto
 
 from alexserve.engine.backends.graph_builder import Graph, needed_nodes, subgraph
 from alexserve.engine.backends.sessions import ONLY_FATAL_MESSAGES, Session
 
 Shapes = dict[str, tuple[int, ...]]
+
+# The operand whose shape gives the length of each sum.
+_CONVOLUTIONS: Final = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3}
+_PRODUCTS: Final = dict.fromkeys(["Gemm", "MatMul", "MatMulInteger", "QLinearMatMul"], 0)
 
 
 def session_for(model: ModelProto, values: Sequence[str]) -> Session:
@@ -34,23 +39,21 @@ def simplified(model: ModelProto) -> ModelProto:
 
 
 def shapes_in(model: ModelProto, values: Sequence[str], example: np.ndarray) -> Shapes:
-    """The shapes of these values and of the constants. Shape inference gives up on many real graphs, so run it."""
+    """Shape inference gives up on many real graphs, so this runs the graph."""
     graph = Graph.with_input_of(model, prefix="shapes/")
     graph.copy(needed_nodes(model, values))
     probe = graph.fetch([graph("Shape", name) for name in values])
     measured = Session(probe.SerializeToString(), "cpu")(example)
-    constants = {name: tuple(tensor.dims) for name, tensor in graph.source.items()}
-    return constants | {name: tuple(map(int, shape)) for name, shape in zip(values, measured, strict=True)}
+    return {name: tuple(map(int, shape)) for name, shape in zip(values, measured, strict=True)}
 
 
 def multiplications(model: ModelProto, example: np.ndarray) -> dict[str, int]:
     """For one image, by the output of each convolution and matrix product."""
-    nodes = [node for node in model.graph.node if node.op_type in ("Conv", "MatMul", "Gemm")]
-    if not nodes:
-        return {}
-    shapes = shapes_in(model, list({name for node in nodes for name in (*node.input[:2], node.output[0])}), example)
-
-    def for_each_output(node: NodeProto) -> int:
-        return math.prod(shapes[node.input[1]][1:]) if node.op_type == "Conv" else shapes[node.input[0]][-1]
-
-    return {node.output[0]: math.prod(shapes[node.output[0]]) * for_each_output(node) // len(example) for node in nodes}
+    positions = _CONVOLUTIONS | _PRODUCTS
+    operands = [(node, node.input[positions[node.op_type]]) for node in model.graph.node if node.op_type in positions]
+    names = {name for node, operand in operands for name in (operand, node.output[0])}
+    shapes, counts = shapes_in(model, list(names), example) if names else {}, {}
+    for node, operand in operands:
+        length = math.prod(shapes[operand][1:]) if node.op_type in _CONVOLUTIONS else shapes[operand][-1]
+        counts[node.output[0]] = math.prod(shapes[node.output[0]]) * length // len(example)
+    return counts

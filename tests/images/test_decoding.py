@@ -12,6 +12,7 @@ from torchvision.transforms.functional import center_crop, resize
 
 from alexserve.errors import TooLarge, UnreadableImage
 from alexserve.images.decoding import Decoder
+from alexserve.images.preprocessing import Preprocessing
 from tests.support.images import decode, difference, encoded, photo, png_claiming, scene
 
 # How each format is saved, and the mean difference in levels that its compression may cost.
@@ -38,6 +39,27 @@ UNDO_ORIENTATION = {
 
 def torchvision_square(image):
     return np.asarray(center_crop(resize(image, 256), 256))
+
+
+@given(
+    st.tuples(st.integers(20, 400), st.integers(20, 400)),
+    st.integers(48, 60),
+    st.sampled_from(["bilinear", "bicubic", "lanczos"]),
+    st.sampled_from([1, 3]),
+)
+def test_another_models_centre_crop_is_torchvisions(size, side, interpolation, orientation):
+    image, preprocessing = scene(0, size), Preprocessing(resize=side, crop=48, interpolation=interpolation)
+    stored = image.transpose(UNDO_ORIENTATION[orientation]) if orientation > 1 else image
+    square = Decoder().decode(encoded(stored, exif=exif_with(orientation)), preprocessing).pixels
+    expected = center_crop(resize(image, side, Image.Resampling[interpolation.upper()]), 48)
+    assert difference(preprocessing.cut(square, 1)[0], expected) < 0.5
+
+
+def test_a_jpeg_keeps_its_detail_for_a_large_model():
+    noise = Image.fromarray(np.random.default_rng(0).integers(256, size=(1100, 1100), dtype=np.uint8))
+    jpeg = encoded(noise, "JPEG")
+    square = Decoder().decode(jpeg, Preprocessing(resize=640, crop=640)).pixels
+    assert difference(square, resize(Image.open(BytesIO(jpeg)).convert("RGB"), 640)) < 0.5
 
 
 def exif_with(orientation):

@@ -1,24 +1,32 @@
+import json
+import platform
+import shutil
 import subprocess
 import sys
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from PIL import Image
 from torchvision import transforms
 
 from alexserve import AlexserveError, Classifier
-from alexserve.engine.backends.graph_builder import integers
+from alexserve.engine.backends.graph_builder import Graph, integers
 from alexserve.engine.backends.interface import Passes
 from alexserve.engine.backends.onnx import backend
+from alexserve.engine.backends.onnx.first_layer import on_pixel_blocks
+from alexserve.engine.backends.onnx.graphs import body
 from alexserve.engine.backends.sessions import Session
 from alexserve.engine.loading import LoadedModel
 from alexserve.export.synthetic_images import synthetic_images
+from alexserve.images.preprocessing import Preprocessing
 from alexserve.manifest import read_manifest
 from alexserve.model.sources import load_weights
 from alexserve.workflows.exporting import export_model
 from tests.support import onnx_graphs as nets
 from tests.support.onnx_graphs import LABELS, SIDE, WIDTH, logits, model
+from tests.support.processes import run
 from tests.support.reference import by_index
 
 MEAN, STD = (0.4, 0.5, 0.6), (0.2, 0.3, 0.4)
@@ -82,6 +90,7 @@ def test_every_spelling_of_a_network_gives_its_answers(onnx_model, options, phot
     for crops in (1, 10):
         assert distance(served(folder, photo, crops), expected(photo, crops)) < 0.02
     loaded = LoadedModel("net", folder, "cpu", "auto")
+    onnx.checker.check_model(folder / "model.onnx")
     assert loaded.embedding_size == WIDTH
     assert loaded.backend.heatmap_span == SIDE / 36
 
@@ -207,6 +216,34 @@ def test_a_folder_is_calibrated_again_but_not_trained(photo, tmp_path):
             classifier.uncertainty(photo)
     with pytest.raises(AlexserveError, match="not trained"):
         load_weights(str(again))
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64" or not shutil.which("qemu-x86_64"), reason="needs qemu-x86_64")
+def test_int8_is_right_on_a_cpu_without_vnni(photo, tmp_path):
+    photo.save(file := tmp_path / "photo.png")
+    with Classifier(folder := exported(model(), tmp_path)) as classifier:
+        assert classifier.precision == "int8"
+        native = by_index(classifier.predict(file))
+    emulated = ["qemu-x86_64", "-cpu", "Haswell", sys.executable]
+    done = run("-P", "-m", "alexserve", "predict", file, "--model", folder, "--format=jsonl", command=emulated)
+    assert distance(by_index(json.loads(done.stdout)), native) < 0.01
+
+
+@pytest.mark.parametrize(("kernel", "stride", "pads"), [(7, 2, [3] * 4), (3, 2, [0, 0, 1, 1]), (4, 4, [0] * 4)])
+def test_the_first_layer_is_the_same_on_pixel_blocks(kernel, stride, pads):
+    def first_layer(graph, x):
+        weight = np.random.default_rng(0).normal(size=(2, 3, kernel, kernel)).astype(np.float32)
+        return [graph.rename(graph("Conv", x, weight, strides=[stride] * 2, pads=pads), "features")]
+
+    graph, preprocessing = (
+        Graph("crops", np.float32, ["N", 3, SIDE, SIDE]),
+        Preprocessing(crop=SIDE, mean=(0.2, 0.4, 0.6)),
+    )
+    plain = body(graph.fetch(first_layer(graph, graph.input)), preprocessing)
+    regrouped, crops = on_pixel_blocks(plain, preprocessing), preprocessing.cut(synthetic_images(1, 0)[0], 1)
+    assert regrouped is not plain
+    actual, exact = (Session(each.SerializeToString(), "cpu")(crops) for each in (regrouped, plain))
+    np.testing.assert_allclose(actual, exact, atol=1e-3)
 
 
 def test_a_network_that_int8_and_fp16_would_spoil_runs_in_fp32(tmp_path):

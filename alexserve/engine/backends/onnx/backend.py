@@ -47,7 +47,8 @@ class OnnxBackend(Backend):
             body = in_int8(on_pixel_blocks(body, preprocessing), quantisation.activations)
         elif precision == "fp16":
             body = graphs.in_fp16(body)
-        guard, fixed = precision == "int8" and int8_saturates(), graphs.fixed_batch_size(stored)
+        guard = device == "cpu" and int8_saturates()  # whatever the precision, as the stored graph may be quantised
+        fixed = graphs.fixed_batch_size(stored)
         self._bodies: dict[int, Session] = {}
         for size in [fixed] if fixed else _GPU_BUCKETS if device == "cuda" else [1]:
             body.graph.input[0].type.tensor_type.shape.dim[0].dim_value = size  # so shape arithmetic is folded away
