@@ -102,7 +102,7 @@ class Uncertainty(LabelTask[UncertainResult]):
         super().__init__(model, options)
         self._predict = Predict(model, options)
         if not model.backend.has_dropout:
-            raise InvalidRequest(f"{model.name} was trained without dropout, so there is none to sample")
+            raise InvalidRequest(f"{model.name} has a head without dropout, so there is none to sample")
         self.passes = Passes(options.crops, options.samples)
         self.seed = secrets.randbits(32) if options.seed is None else options.seed
 
@@ -123,7 +123,7 @@ class Explain(LabelTask[ExplainedResult]):
         super().__init__(model, options := options.model_copy(update={"crops": 1}))
         self._predict, self._label = Predict(model, options), options.label
         if model.backend.heatmap_span is None:
-            raise InvalidRequest(f"{model.name} makes no heat maps")
+            raise InvalidRequest(f"{model.name} makes no heat maps: its last layers do not read a grid of features")
         if options.label and options.label not in model.labels:
             nearest = get_close_matches(options.label[:100], model.labels, cutoff=0)
             raise InvalidRequest(f"{model.name} has no label {options.label!r}: the nearest are {nearest}")
