@@ -102,7 +102,7 @@ class Uncertainty(LabelTask[UncertainResult]):
         super().__init__(model, options)
         self._predict = Predict(model, options)
         if not model.backend.has_dropout:
-            raise InvalidRequest(f"{model.name} has a head without dropout, so there is none to sample")
+            raise InvalidRequest(f"{model.name} was exported or trained without dropout, so there is none to sample")
         self.passes = Passes(options.crops, options.samples)
         self.seed = secrets.randbits(32) if options.seed is None else options.seed
 
