@@ -23,7 +23,8 @@ _AVERAGED: Final = re.compile(r"(?<![a-z])(ema|swa)(?![a-z])", re.IGNORECASE)
 
 def network_in(content: dict[str, Any], path: Path) -> AlexNet:
     """The weights may be nested in dicts, and their names may have any prefix."""
-    nested = next((content[key] for key in _USUAL_KEYS if isinstance(content.get(key), dict)), content)
+    usual = (value for key in _USUAL_KEYS if isinstance(value := content.get(key), dict))
+    nested = next((value for value in usual if any(_flattened(value))), content)  # "model" may hold only options
     tensors = {_WRAPPERS.sub("", name): tensor for name, tensor in _flattened(nested)}
     prefixes = [name.removesuffix(_LAST_BIAS) for name in tensors if name.endswith(_LAST_BIAS)]
     if not prefixes:

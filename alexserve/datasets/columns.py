@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Final, NamedTuple
 
-from alexserve.datasets.names import is_plain_split_name, means_unlabelled, normalised, split_kind
+from alexserve.datasets.names import SplitKind, is_plain_split_name, means_unlabelled, normalised, split_kind
 from alexserve.errors import UnusableData
 from alexserve.images.formats.detection import SUFFIXES
 
@@ -78,6 +78,31 @@ def _names_an_image(cell: str) -> bool:
     return cell[cell.rfind(".") :].lower() in SUFFIXES
 
 
+class _Columns(NamedTuple):
+    path: int
+    label: int | None
+    flags: dict[int, str]
+    """The class of each column of 0 and 1, in a table that has those in place of `label`."""
+    correction: int | None
+    rank: int | None
+    split: int | None
+    flagged_split: SplitKind | None
+    """If `split` is a flag such as `is_valid`, the split that it marks."""
+
+    def read(self, row: _Cells) -> Row:
+        named = [
+            cell for cell in (row.at(self.correction), row.at(self.label)) if cell and not _NO_VALUE.fullmatch(cell)
+        ]
+        labels = named[:1] or [name for column, name in self.flags.items() if _is_set(row.at(column))]
+        split = row.at(self.split)
+        if self.flagged_split:
+            unflagged = "test" if self.flagged_split == "train" else "train"
+            split = self.flagged_split if _is_set(split) else unflagged
+        digits = re.match(r"\d{1,9}", row.at(self.rank))
+        rank = int(digits[0]) if digits and not row.at(self.correction) else 0
+        return Row(row.line, row.at(self.path), labels, split, rank)
+
+
 @dataclass(frozen=True)
 class _Table:
     file: Path
@@ -108,42 +133,32 @@ class _Table:
     def rows(self, parsed: list[_Cells]) -> list[Row]:
         if self.path_column is None:
             raise NoLabels(f"{self.file}: it needs a column named `path` and one named `label`")
+        body = [row for row in parsed if row.line > self.header.line and row.at(self.path_column)]
+        body = [row for row in body if row.cells != self.header.cells]  # tables that were joined repeat it
+        return list(map(self._find_columns(self.path_column, body).read, body))
+
+    def _find_columns(self, path: int, body: list[_Cells]) -> _Columns:
+        """By their headings, or else by what they hold."""
         header = self.header
-        body = [row for row in parsed if row.line > header.line and row.at(self.path_column)]
-        body = [row for row in body if row.cells != header.cells]  # tables that were joined repeat it
         label, correction, split, rank = map(self._only, (_LABEL, _CORRECTION, _SPLIT, _RANK))
         filled = {column for row in body for column, cell in enumerate(row.cells) if cell}
-        others = sorted(filled - {self.path_column, label, correction, split})
-        if split is None and (label is not None or len(others) > 1):  # under any heading, or none
+        others = sorted(filled - {path, label, correction, split})
+        if split is None and (label is not None or len(others) > 1):
             split = next((each for each in others if all(is_plain_split_name(row.at(each)) for row in body)), None)
-        flags = []
-        if label is None:
             others = [each for each in others if each != split]
+        flags = {}
+        if label is None:
             others = _columns(header, _CLASS_INDEX) or [each for each in others if header.at(each)] or others
             if len(others) == 1:
                 label = others[0]
             elif others and header.cells and all(_FLAG.fullmatch(row.at(each)) for row in body for each in others):
-                flags = [each for each in others if not means_unlabelled(header.at(each))]
+                flags = {each: header.at(each) for each in others if not means_unlabelled(header.at(each))}
             elif correction is None:
                 raise NoLabels(f"{self.file}: it is not clear which column has the labels. Name that one `label`")
-
-        def labels_of(row: _Cells) -> list[str]:
-            names = [cell for cell in (row.at(correction), row.at(label)) if cell and not _NO_VALUE.fullmatch(cell)]
-            return names[:1] or [header.at(each) for each in flags if _is_set(row.at(each))]
-
         heading = normalised(header.at(split))
-        flagged = split_kind(heading) if heading.startswith("is ") else None
-
-        def split_of(row: _Cells) -> str:
-            if not flagged:
-                return row.at(split)
-            return flagged if _is_set(row.at(split)) else "test" if flagged == "train" else "train"
-
-        def rank_of(row: _Cells) -> int:
-            digits = re.match(r"\d{1,9}", row.at(rank))
-            return int(digits[0]) if digits and not row.at(correction) else 0
-
-        return [Row(row.line, row.at(self.path_column), labels_of(row), split_of(row), rank_of(row)) for row in body]
+        return _Columns(
+            path, label, flags, correction, rank, split, split_kind(heading) if heading.startswith("is ") else None
+        )
 
     def _only(self, name: re.Pattern[str]) -> int | None:
         columns = _columns(self.header, name)

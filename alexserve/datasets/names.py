@@ -20,7 +20,9 @@ _KINDS: Final[dict[str, SplitKind]] = {
     **dict.fromkeys(["test", "testing"], "test"),
 }
 _SPLIT_WORD: Final = re.compile(rf"({'|'.join(_KINDS)}) ?(?:set|data|dataset|images|imgs|split)?")
-_NOT_CLASSES: Final = {"pred", "predict", "prediction", "predictions", "unlabeled", "unlabelled", "other", "others"}
+_PREDICTIONS: Final = {"pred", "predict", "prediction", "predictions"}
+_NOT_CLASSES: Final = {*_PREDICTIONS, "unlabeled", "unlabelled", "other", "others"}
+_EXTRAS: Final = {*_PREDICTIONS, "sample", "samples", "example", "examples", "preview", "docs"}
 
 
 def split_kind(name: str) -> SplitKind | None:
@@ -37,6 +39,11 @@ def is_plain_split_name(name: str) -> bool:
 def suggests_no_labels(name: str) -> bool:
     """For a folder beside the splits, such as `seg_pred`."""
     return not _NOT_CLASSES.isdisjoint(_words(name))
+
+
+def suggests_extras(name: str) -> bool:
+    """For a folder of a few images that ships beside a data set, such as `samples` or `test`."""
+    return split_kind(name) == "test" or not _EXTRAS.isdisjoint(_words(name))
 
 
 def means_unlabelled(name: str) -> bool:

@@ -107,6 +107,11 @@ def test_classes_may_sound_like_splits(classes, tmp_path):
     assert {label for label, _ in understood(tmp_path)["train"]} == {name.partition("/")[0] for name in classes}
 
 
+def test_known_classes_may_all_have_the_same_subfolders(tmp_path):
+    write_files(tmp_path, laid_out("{label}/day {seed}/0.jpg", val=None, test=None))
+    assert understood(tmp_path, list(TINTS)) == expected("train")
+
+
 def test_a_lone_class_with_subfolders_is_no_wrapper(tmp_path):
     write_files(tmp_path, laid_out(CLEAN, val=None, test=None) | {"val/sky/june/0.jpg": STRAY})
     assert understood(tmp_path)["val"] == understood(tmp_path / "val", list(TINTS))["train"] == [("sky", STRAY)]
@@ -193,6 +198,8 @@ def test_a_folder_sorted_for_review_gives_its_labels_back(tmp_path):
         (["plants/plants/train/a", "plants/plants/train/b", "test/test"], "plants .* looks like a data set"),
         (["valid/june", "valid/july", "invalid"], "could be a split, or a class like invalid"),
         (["train/images", "valid/images"], "no labelled images"),
+        ([f"{style}/{label}" for style in ("photo", "sketch") for label in "abc"], "subfolders a, b, c. If those"),
+        (["raw/a", "raw/b", "test_images", "samples"], "raw .* looks like a data set"),
         (["."], "no labelled images"),
     ],
 )

@@ -67,7 +67,9 @@ SAVERS = {
     "meters and a config": lambda state, path: torch.save(
         {"model": state, "losses": collections.deque([0.5]), "config": CfgNode(lr=0.1)}, path
     ),
-    "any key": lambda state, path: torch.save({"net": state, "format_version": "mine", "acc": 0.9}, path),
+    "any key": lambda state, path: torch.save(
+        {"net": state, "model": {"name": "a"}, "format_version": "mine", "acc": 0.9}, path
+    ),
     "before PyTorch 1.6": lambda state, path: torch.save(
         {
             "model": state,
