@@ -144,7 +144,7 @@ class _Table:
         filled = {column for row in body for column, cell in enumerate(row.cells) if cell}
         others = sorted(filled - {path, label, correction, split})
         if split is None and (label is not None or len(others) > 1):
-            split = next((each for each in others if all(is_plain_split_name(row.at(each)) for row in body)), None)
+            split = next((each for each in others if self._are_splits({row.at(each) for row in body})), None)
             others = [each for each in others if each != split]
         flags = {}
         if label is None:
@@ -159,6 +159,10 @@ class _Table:
         return _Columns(
             path, label, flags, correction, rank, split, split_kind(heading) if heading.startswith("is ") else None
         )
+
+    def _are_splits(self, cells: set[str]) -> bool:
+        """A `status` that is always `valid` is no split."""
+        return all(map(is_plain_split_name, cells)) and (len(cells) > 1 or not self.header.cells)
 
     def _only(self, name: re.Pattern[str]) -> int | None:
         columns = _columns(self.header, name)

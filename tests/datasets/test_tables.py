@@ -55,8 +55,9 @@ def table(tmp_path):
         "filename,mask,url,label\n" + lines("{name}.jpg,all/masks/{name}.png,https://example.com/{name}.jpg,{label}\n"),
         "Width,ClassId,Path\n" + lines("64,{label},images/{name}.jpg\n"),
         PLAIN + "images/sky4.jpg,#N/A\n",
+        "path,label,status\n" + lines("images/{name}.jpg,{label},valid\n"),
     ],
-    ids=range(18),
+    ids=range(19),
 )
 def test_a_table_reads_as_its_class_folders(text, table):
     assert understood(table(text)) == expected("train")
