@@ -82,7 +82,7 @@ def test_a_terminal_gets_a_progress_bar(album):
         (["serve", "--cors-origin", "example.com"], "cors_origin"),
         (["predict", "a.jpg", "--crops", "5"], "--crops"),
         (["predict", "a.jpg", "--model", "a.jpg"], "alexserve export"),
-        (["export", "a.jpg", "--out", "out"], "damaged"),
+        (["export", "a.jpg", "--out", "out"], "neither a PyTorch file"),
         (["export", "imagenet", "--out", "a.jpg/out"], "cannot write"),
         (["train", "nowhere", "--out", "out"], "does not exist"),
     ],
