@@ -6,6 +6,7 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
+from alexserve.app.direct_routes import StrictRoute
 from alexserve.app.errors import error_responses
 from alexserve.app.limits.admission import CountedResponse
 from alexserve.app.limits.api_key import has_access, require_key
@@ -25,7 +26,6 @@ from alexserve.app.schemas import (
     Status,
     UncertaintyQuery,
     UncertaintyReply,
-    require_known_options,
 )
 from alexserve.app.service import Service
 from alexserve.engine.results import Problem
@@ -41,13 +41,11 @@ def model_routes(service: Service) -> APIRouter:
     @router.post("/predict", response_model=PredictReply, openapi_extra=IMAGES_BODY)
     async def predict(request: Request, options: Annotated[PredictQuery, Query()]) -> Response:
         """The likeliest labels of each image. If only some images are bad, each of those gets an `error` entry."""
-        require_known_options(request, PredictQuery.model_fields)
         task = Predict(engine.model(options.model), service.with_default_crops(request, options))
         return service.json_reply(PredictReply(**_reply_fields(task), results=await service.answer(request, task)))
 
     async def uncertainty(request: Request, options: Annotated[UncertaintyQuery, Query()]) -> Response:
         """Monte-Carlo dropout: the mean and spread of the probabilities over many dropout samples."""
-        require_known_options(request, UncertaintyQuery.model_fields)
         if options.samples > settings.max_samples:
             raise TooLarge(f"samples is over the limit of {settings.max_samples}")
         task = Uncertainty(engine.model(options.model), options)
@@ -62,21 +60,18 @@ def model_routes(service: Service) -> APIRouter:
     @router.post("/explain", response_model=ExplainReply, openapi_extra=IMAGES_BODY)
     async def explain(request: Request, options: Annotated[ExplainQuery, Query()]) -> Response:
         """A heat map of the parts of each image that support a label."""
-        require_known_options(request, ExplainQuery.model_fields)
         task = Explain(engine.model(options.model), options)
         return service.json_reply(ExplainReply(**_reply_fields(task), results=await service.answer(request, task)))
 
     @router.post("/embed", response_model=EmbedReply, openapi_extra=IMAGES_BODY)
     async def embed(request: Request, options: Annotated[EmbedQuery, Query()]) -> Response:
         """A vector of unit length for each image, for similarity search. Compare only vectors of the same `version`."""
-        require_known_options(request, EmbedQuery.model_fields)
         task = Embed(engine.model(options.model), options)
         return service.json_reply(EmbedReply(**_reply_fields(task), results=await service.answer(request, task)))
 
     @router.post("/preview", response_class=Response, responses={200: PREVIEW_REPLY}, openapi_extra=IMAGES_BODY)
     async def preview(request: Request) -> Response:
         """One image as the server sees it: upright, in sRGB, and small enough to show."""
-        require_known_options(request)
         jpeg, width, height = await service.preview(request)
         size = {"X-Image-Width": str(width), "X-Image-Height": str(height)}
         return CountedResponse(service.admission, jpeg, "image/jpeg", size)
@@ -84,7 +79,6 @@ def model_routes(service: Service) -> APIRouter:
     @router.get("/models", response_model=ModelList)
     async def models(request: Request) -> Response:
         """The models being served, the default one first."""
-        require_known_options(request)
         described = [
             ModelDescription(
                 name=model.name,
@@ -112,7 +106,6 @@ def monitor_routes(service: Service, metrics: Metrics) -> APIRouter:
     @router.get("/monitor", response_model=WindowSummary)
     async def monitor(request: Request, options: Annotated[ModelQuery, Query()]) -> Response:
         """A model's latest predictions over all workers, and whether its images have drifted."""
-        require_known_options(request, ModelQuery.model_fields)
         return service.json_reply(await metrics.summary(service.engine.model(options.model)))
 
     return router
@@ -144,8 +137,8 @@ def operator_routes(service: Service, metrics: Metrics) -> APIRouter:
 
 
 def _v1_router(service: Service, tag: str) -> APIRouter:
-    guards = require_key(service.settings)
-    return APIRouter(prefix="/v1", tags=[tag], dependencies=guards, responses=error_responses(Problem))
+    guards, errors = require_key(service.settings), error_responses(Problem)
+    return APIRouter(prefix="/v1", tags=[tag], dependencies=guards, responses=errors, route_class=StrictRoute)
 
 
 def _reply_fields(task: Task[object]) -> dict[str, Any]:

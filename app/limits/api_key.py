@@ -1,15 +1,12 @@
 """The API key, which guards every route that runs or describes a model."""
 
 import secrets
-from typing import Annotated
 
 from fastapi import Request, params
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from fastapi.security import HTTPBearer
 
 from alexserve.app.errors import Unauthorised
 from alexserve.app.settings import Settings
-
-_Bearer = Annotated[HTTPAuthorizationCredentials | None, params.Depends(HTTPBearer(auto_error=False))]
 
 
 def has_access(request: Request, settings: Settings) -> bool:
@@ -21,15 +18,18 @@ def has_access(request: Request, settings: Settings) -> bool:
     return scheme.lower() == b"bearer" and secrets.compare_digest(given.strip(), expected)
 
 
-def require_key(settings: Settings) -> list[params.Depends]:
-    """The router dependencies that check the API key. Empty if no key is set."""
-    if not settings.api_key:
-        return []
+class _KeyGuard(HTTPBearer):
+    """The base class puts the key in the OpenAPI description."""
 
-    async def check(
-        request: Request, _bearer: _Bearer
-    ) -> None:  # the parameter puts the key in the OpenAPI description
-        if not has_access(request, settings):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(scheme_name="HTTPBearer")
+        self._settings = settings
+
+    async def __call__(self, request: Request) -> None:
+        if not has_access(request, self._settings):
             raise Unauthorised("the API key is missing or wrong: send the header Authorization: Bearer KEY")
 
-    return [params.Depends(check)]
+
+def require_key(settings: Settings) -> list[params.Depends]:
+    """The router dependencies that check the API key. Empty if no key is set."""
+    return [params.Depends(_KeyGuard(settings))] if settings.api_key else []

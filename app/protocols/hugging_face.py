@@ -5,6 +5,7 @@ from typing import Annotated, Final, Literal
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, ConfigDict
 
+from alexserve.app.direct_routes import DirectRoute
 from alexserve.app.errors import error_responses
 from alexserve.app.limits.api_key import require_key
 from alexserve.app.openapi import EXAMPLE_IMAGE, request_body
@@ -40,9 +41,8 @@ _BODY: Final = request_body(TaskRequest, {"inputs": EXAMPLE_IMAGE, "parameters":
 
 
 def hugging_face_routes(service: Service) -> APIRouter:
-    router = APIRouter(
-        tags=["Hugging Face"], dependencies=require_key(service.settings), responses=error_responses(ErrorMessage)
-    )
+    guards, errors = require_key(service.settings), error_responses(ErrorMessage)
+    router = APIRouter(tags=["Hugging Face"], dependencies=guards, responses=errors, route_class=DirectRoute)
 
     def parse(body: bytes) -> tuple[list[NamedImage], int | None]:
         message = service.uploads.validated(TaskRequest, body, _ADVICE)

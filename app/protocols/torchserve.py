@@ -4,6 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
+from alexserve.app.direct_routes import DirectRoute
 from alexserve.app.errors import error_responses
 from alexserve.app.limits.api_key import require_key
 from alexserve.app.openapi import IMAGES_BODY
@@ -51,5 +52,6 @@ def torchserve_routes(service: Service) -> APIRouter:
                 response_model=dict[str, float],
                 responses=error_responses(TorchServeError),
                 openapi_extra=IMAGES_BODY,
+                route_class_override=DirectRoute,
             )
     return router
