@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from typing import Final, TypeVar
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector, generate_latest
@@ -28,11 +28,14 @@ class Metrics(Observer):
         self._thread = ThreadPoolExecutor(1, "alexserve-metrics")
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
-        self._requests = Counter("alexserve_requests", "Requests answered.", ["route", "status"], registry=registry)
+        requests = Counter("alexserve_requests", "Requests answered.", ["route", "status"], registry=registry)
         self._errors = Counter("alexserve_errors", "Requests refused or failed.", ["code"], registry=registry)
         timer = partial(Histogram, buckets=_SECONDS, registry=registry)
-        self._latency = timer("alexserve_request_seconds", "Time to answer a request.", ["route"])
-        self._stages = timer("alexserve_stage_seconds", "Time in a stage, per image (per batch for `head`).", ["stage"])
+        latency = timer("alexserve_request_seconds", "Time to answer a request.", ["route"])
+        stages = timer("alexserve_stage_seconds", "Time in a stage, per image (per batch for `head`).", ["stage"])
+        # Looking a series up by its labels takes longer than updating it.
+        self._requests = cache(requests.labels)
+        self._latency, self._stages = cache(latency.labels), cache(stages.labels)
         self._batches = Histogram(
             "alexserve_batch_size", "Images in a pass through the head.", buckets=(1, 2, 4, 8, 16), registry=registry
         )
@@ -57,18 +60,18 @@ class Metrics(Observer):
         return await self._from_total(lambda total: total.windows.get(key, Window([], 0)).summary(key))
 
     def request_ended(self, route: str, status: int, error_code: str | None, seconds: float) -> None:
-        self._requests.labels(route, status).inc()
-        self._latency.labels(route).observe(seconds)
+        self._requests(route, status).inc()
+        self._latency(route).observe(seconds)
         if error_code:
             self._errors.labels(error_code).inc()
 
     def request_refused(self, status: int, error_code: str) -> None:
         """Counts a request that was refused at the connection level, before routing."""
-        self._requests.labels("other", status).inc()
+        self._requests("other", status).inc()
         self._errors.labels(error_code).inc()
 
     def stage_took(self, stage: str, seconds: float) -> None:
-        self._stages.labels(stage).observe(seconds)
+        self._stages(stage).observe(seconds)
 
     def batch_ran(self, images: int) -> None:
         self._batches.observe(images)
