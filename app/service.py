@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
-from typing import Any, Final, TypeVar
+from typing import Final, TypeVar
 
 from fastapi import Request, Response
 from pydantic_core import to_json
@@ -19,7 +19,7 @@ from alexserve.engine.results import Failure, Result, result_or_failure
 from alexserve.engine.tasks import Answer, Embed, ImageOutput, LabelTask, Predict, Probabilities, Task
 from alexserve.errors import AlexserveError
 from alexserve.images.decoding import Preview
-from alexserve.options import CropOptions, PredictOptions
+from alexserve.options import DEFAULTS, CropOptions, PredictOptions
 
 T = TypeVar("T")
 Options = TypeVar("Options", bound=CropOptions)
@@ -34,9 +34,9 @@ _BYTES_PER_PREVIEW: Final = 2_000_000
 class _WithResult(Task[tuple[Floats, Result]]):
     """Adds the `Result` that monitoring needs to the bare probabilities that other servers' protocols return."""
 
-    def __init__(self, task: Probabilities) -> None:
+    def __init__(self, task: Probabilities, top_k: int) -> None:
         super().__init__(task.model, task.options)
-        self._task, self._predict = task, Predict(task.model, PredictOptions(crops=task.passes.crops))
+        self._task, self._predict = task, Predict(task.model, PredictOptions(crops=task.passes.crops, top_k=top_k))
 
     def answer(self, output: ImageOutput) -> tuple[Floats, Result]:
         return self._task.answer(output), self._predict.answer(output)
@@ -79,8 +79,9 @@ class Service:
     ) -> list[Floats]:
         """Returns a row for each image. Any bad image raises, since these protocols have no per-image errors."""
         reservation.hold(len(images) * len(task.model.labels) * _BYTES_PER_NUMBER)
+        monitored = _WithResult(task, DEFAULTS.top_k if self.capture else 1)  # only a capture keeps the runners-up
         rows, results = [], []
-        for position, outcome in enumerate(await self._outcomes(request, reservation, _WithResult(task), images)):
+        for position, outcome in enumerate(await self._outcomes(request, reservation, monitored, images)):
             if isinstance(outcome, AlexserveError) and len(images) > 1:
                 raise type(outcome)(f"the image at index {position}: {outcome}")
             if isinstance(outcome, Exception):
@@ -121,12 +122,12 @@ def _answer_bytes(task: Task[object]) -> int:
 
 async def _unless_caller_leaves(request: Request, work: asyncio.Future[T]) -> T:
     leaving = asyncio.ensure_future(request.receive())  # after the body, the only message left is the disconnect
-    racing: list[asyncio.Future[Any]] = [work, leaving]
+    leaving.add_done_callback(lambda _: work.cancel())
     try:
-        await asyncio.wait(racing, return_when=asyncio.FIRST_COMPLETED)
-        if not work.done():
-            raise CallerLeft("the caller left before the answer was ready")
-        return work.result()
+        return await work
+    except asyncio.CancelledError:
+        if leaving.done():
+            raise CallerLeft("the caller left before the answer was ready") from None
+        raise
     finally:
-        work.cancel()
         leaving.cancel()

@@ -7,6 +7,7 @@ from typing import Final
 import numpy as np
 
 from alexserve.engine.backends.interface import Floats
+from alexserve.engine.probabilities import ranked
 from alexserve.errors import InvalidRequest
 from alexserve.manifest import EXTRA_PROBE_INPUTS, Calibration, Fit
 
@@ -45,14 +46,12 @@ class Calibrator:
         """Class indices, most likely first. The top class is always included, which can only raise the coverage."""
         included = probabilities >= self.thresholds(coverage, len(probabilities))
         included[probabilities.argmax()] = True
-        members = np.flatnonzero(included)
-        classes: list[int] = members[np.argsort(-probabilities[members], kind="stable")].tolist()
-        return classes
+        return ranked(probabilities, included)
 
     def novelty(self, pooled_features: Floats, logits: Floats) -> float:
         """The fraction of held-out images that look more familiar than this one."""
         score = ood_score(novelty_features(pooled_features, logits, self._known), self.fit.probe)
-        return int(np.searchsorted(self.fit.strangeness, score)) / len(self.fit.strangeness)
+        return int(self.fit.strangeness.searchsorted(score)) / len(self.fit.strangeness)
 
 
 def images_needed(coverage: float) -> int:
@@ -72,20 +71,19 @@ def _misses_allowed(count: int, coverage: float) -> int:
 
 def embedding(pooled_features: Floats) -> Floats:
     """The max-pooled features, averaged over the crops and L2-normalised."""
-    mean = pooled_features.mean(axis=0)
-    unit: Floats = mean / max(np.linalg.norm(mean), 1e-20)
-    return unit
+    return _unit_length(_mean(pooled_features))
 
 
 def novelty_features(pooled_features: Floats, logits: Floats, known: Floats) -> Floats:
     """The probe's inputs: channel activations, k-NN distance to `known`, top logit minus the mean, and a constant 1."""
+    mean_logits, mean = _mean(logits), _mean(pooled_features)
     # Not `@`: BLAS would start a thread pool that competes with the engine's threads.
-    similarities = np.einsum("nc,c->n", known, embedding(pooled_features))
-    similarity = np.partition(similarities, -_NEIGHBOURS)[-_NEIGHBOURS:].mean()
-    mean_logits, mean = logits.mean(axis=0), pooled_features.mean(axis=0)
+    similarities = np.einsum("nc,c->n", known, _unit_length(mean))
+    similarities.partition(-_NEIGHBOURS)
+    distance, margin = 1 - _mean(similarities[-_NEIGHBOURS:]), mean_logits.max() - _mean(mean_logits)
     # These are not normalised, as their scale reveals a blank image. The square root compresses their range.
-    activations = np.sign(mean) * np.sqrt(np.abs(mean))
-    return np.append(activations, np.array([1 - similarity, mean_logits.max() - mean_logits.mean(), 1], np.float32))
+    activations = np.copysign(np.sqrt(np.abs(mean)), mean)
+    return np.concatenate([activations, np.array([distance, margin, 1], np.float32)])
 
 
 def ood_score(features: Floats, probe: Floats | None) -> float:
@@ -94,3 +92,14 @@ def ood_score(features: Floats, probe: Floats | None) -> float:
         return float((features * probe).sum())
     distance, margin, _ = features[-EXTRA_PROBE_INPUTS:]
     return float(distance / max(margin, 1e-6))
+
+
+def _mean(values: Floats) -> Floats:
+    """The mean over the first axis. On arrays this small, `ndarray.mean` spends most of its time on its arguments."""
+    mean: Floats = values[0] if len(values) == 1 else np.add.reduce(values) / len(values)
+    return mean
+
+
+def _unit_length(vector: Floats) -> Floats:
+    unit: Floats = vector / max(np.sqrt(vector.dot(vector)), 1e-20)
+    return unit

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from alexserve.engine.backends.interface import Floats
 
@@ -11,15 +12,22 @@ from alexserve.engine.backends.interface import Floats
 def mean_of_crops(logits: Floats, temperature: float = 1) -> Floats:
     """[..., crops, classes] -> the mean of the crops' softmax, [..., classes]."""
     exponentials = np.exp((logits - logits.max(axis=-1, keepdims=True)) / temperature)
-    probabilities: Floats = (exponentials / exponentials.sum(axis=-1, keepdims=True)).mean(axis=-2)
+    probabilities: Floats = (exponentials / exponentials.sum(axis=-1, keepdims=True)).sum(axis=-2) / logits.shape[-2]
     return probabilities
 
 
 def top_k_indices(probabilities: Floats, count: int) -> list[int]:
     """The indices of the `count` highest probabilities, in descending order. Ties go to the lower index."""
+    if count == 1:
+        return [int(probabilities.argmax())]
     kth = max(0, len(probabilities) - count)
-    candidates = np.flatnonzero(probabilities >= np.partition(probabilities, kth)[kth])
-    classes: list[int] = candidates[np.argsort(-probabilities[candidates], kind="stable")[:count]].tolist()
+    return ranked(probabilities, probabilities >= np.partition(probabilities, kth)[kth])[:count]
+
+
+def ranked(probabilities: Floats, included: NDArray[np.bool]) -> list[int]:
+    """The indices where `included` is true, the likeliest first."""
+    [members] = included.nonzero()
+    classes: list[int] = members[(-probabilities[members]).argsort(kind="stable")].tolist()
     return classes
 
 

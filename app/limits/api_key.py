@@ -2,14 +2,15 @@
 
 import secrets
 
-from fastapi import Request, params
+from fastapi import params
+from fastapi.requests import HTTPConnection
 from fastapi.security import HTTPBearer
 
 from alexserve.app.errors import Unauthorised
 from alexserve.app.settings import Settings
 
 
-def has_access(request: Request, settings: Settings) -> bool:
+def has_access(request: HTTPConnection, settings: Settings) -> bool:
     if not settings.api_key:
         return True
     # Compare the raw bytes. HTTPBearer decodes them as Latin-1, and would strip the last byte of "à" as a space.
@@ -25,7 +26,7 @@ class _KeyGuard(HTTPBearer):
         super().__init__(scheme_name="HTTPBearer")
         self._settings = settings
 
-    async def __call__(self, request: Request) -> None:
+    async def __call__(self, request: HTTPConnection) -> None:
         if not has_access(request, self._settings):
             raise Unauthorised("the API key is missing or wrong: send the header Authorization: Bearer KEY")
 
