@@ -32,6 +32,10 @@ from alexserve.options import DEFAULTS, CropCount, PredictOptions, UncertaintyOp
 FOLDS = 5
 
 
+def images_in(folder: Path) -> list[Pixels]:
+    return [Decoder().decode(path).pixels for path in find_images(folder)]
+
+
 def run_model(model: LoadedModel, images: list[Pixels], passes: Passes) -> list[ModelOutput]:
     return [model.backend.run([image], passes, [seed])[0] for seed, image in enumerate(images)]
 
@@ -70,11 +74,12 @@ def cross_validate(
     held_out_outputs: list[ModelOutput],
     classes: np.ndarray,
     folds: np.ndarray,
-    others: list[ModelOutput],
+    others: dict[str, list[ModelOutput]],
     probe_outputs: list[ModelOutput],
 ) -> None:
     """`others` are only scored. `probe_outputs` are from `--other`, and are used to fit the probe."""
-    samples, own_signals, other_signals = [], [], []
+    samples, own_signals = [], []
+    other_signals: dict[str, list[dict[str, float]]] = {name: [] for name in others}
     for fold in range(FOLDS):
         rest = folds != fold
         outputs = DatasetOutputs.of(model.precision, [*compress(held_out_outputs, rest), *probe_outputs])
@@ -88,21 +93,20 @@ def cross_validate(
         for output, truth in zip(compress(held_out_outputs, ~rest), classes[~rest].tolist(), strict=True):
             samples.append(sample_result(result(task, output), Path(), truth, model.labels[truth]))
             own_signals.append(signals(task, output, known))
-        other_signals += [signals(task, output, known) for output in others]
+        for name, group in others.items():
+            other_signals[name] += [signals(task, output, known) for output in group]
 
-    flagged = np.mean([each["`novelty`"] > UNFAMILIAR_ABOVE for each in other_signals])
-    print(
-        f"\ncrops={crops}:",
-        *(f"{name} {value:.3f}" for name, value in score(samples)),
-        f"others flagged {flagged:.3f}",
-    )
+    print(f"\ncrops={crops}:", *(f"{name} {value:.3f}" for name, value in score(samples)))
     covered = [(sample.truth, sample.covered) for sample in samples]
     print("coverage by class", *(f"{np.mean([c for t, c in covered if t == k]):.3f}" for k in np.unique(classes)))
-    print("| signal | AUROC for mistakes | for unfamiliar images |\n| --- | --- | --- |")
+    print("| signal | mistakes", *others, sep=" | ")
     right = np.array([sample.right for sample in samples])
-    for name in own_signals[0]:
-        ours, theirs = (np.array([each[name] for each in group]) for group in (own_signals, other_signals))
-        print(f"| {name} | {auroc(ours[right], ours[~right]):.3f} | {auroc(ours, theirs):.3f} |")
+    for signal in own_signals[0]:
+        ours, *theirs = (np.array([each[signal] for each in group]) for group in (own_signals, *other_signals.values()))
+        aurocs = [auroc(ours[right], ours[~right]), *(auroc(ours, group) for group in theirs)]
+        print(f"| AUROC of {signal}", *(f"{each:.3f}" for each in aurocs), sep=" | ")
+        if signal == "`novelty`":
+            print("| unfamiliar |", *(f"{np.mean(group > UNFAMILIAR_ABOVE):.1%}" for group in theirs), sep=" | ")
 
 
 def plot_samples(model: LoadedModel, images: list[Pixels], classes: np.ndarray, path: Path, repeats: int = 20) -> None:
@@ -131,7 +135,7 @@ def plot_samples(model: LoadedModel, images: list[Pixels], classes: np.ndarray, 
 @click.command(help=__doc__)
 @click.argument("model_name", metavar="MODEL")
 @click.argument("data", type=click.Path(exists=True, path_type=Path))
-@click.argument("unfamiliar", type=click.Path(exists=True, path_type=Path))
+@click.argument("unfamiliar", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
 @click.option(
     "--groups",
     type=click.File(),
@@ -140,7 +144,7 @@ def plot_samples(model: LoadedModel, images: list[Pixels], classes: np.ndarray, 
 @click.option("--other", type=click.Path(exists=True, path_type=Path), help="Calibrate with these, as export does.")
 @click.option("--plot", type=click.Path(path_type=Path), help="Draw accuracy against the number of samples here.")
 def main(
-    model_name: str, data: Path, unfamiliar: Path, groups: TextIO | None, other: Path | None, plot: Path | None
+    model_name: str, data: Path, unfamiliar: list[Path], groups: TextIO | None, other: Path | None, plot: Path | None
 ) -> None:
     [(name, folder)] = find_models([model_name]).items()
     model, examples = LoadedModel(name, folder, "cpu", "auto"), find_held_out(data)
@@ -148,17 +152,10 @@ def main(
     folds = np.array([zlib.crc32(group_of.get(path.name, path.name).encode()) % FOLDS for path, _ in examples])
     classes = np.array([model.labels.index(label) for _, label in examples])
     images = [Decoder().decode(path).pixels for path, _ in examples]
-    held_out_outputs = run_model(model, images, Passes(10, UncertaintyOptions().samples))
-    others = run_model(
-        model,
-        [Decoder().decode(path).pixels for path in find_images(unfamiliar)],
-        Passes(10, UncertaintyOptions().samples),
-    )
-    probe_outputs = run_model(
-        model,
-        with_non_photos([Decoder().decode(path).pixels for path in (find_images(other) if other else [])]),
-        Passes(10),
-    )
+    sampled = Passes(10, UncertaintyOptions().samples)
+    held_out_outputs = run_model(model, images, sampled)
+    others = {path.name: run_model(model, images_in(path), sampled) for path in unfamiliar}
+    probe_outputs = run_model(model, with_non_photos(images_in(other)) if other else [], Passes(10))
     for crops in get_args(CropCount):
         cross_validate(model, crops, held_out_outputs, classes, folds, others, probe_outputs)
     if plot:
