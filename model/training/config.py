@@ -49,10 +49,9 @@ class RunConfig(Record):
         recipe = Recipe.built_in(FINE_TUNING)
         config = cls(architecture=architecture, recipe=recipe, preprocessing=origin.preprocessing)._updated(options)
         same_layers = config.architecture.model_copy(update={"dropout": architecture.dropout}) == architecture
-        if not same_layers or config.recipe.start != Initialization(tie_positions=config.recipe.start.tie_positions):
-            raise InvalidRequest(
-                "with --init, the weights settle [start] and [network], except tie_positions and dropout"
-            )
+        start, default = config.recipe.start, Initialization()
+        if not same_layers or (start.weights, start.pixels) != (default.weights, default.pixels):
+            raise InvalidRequest("with --init, the weights settle `weights`, `pixels` and [network], except dropout")
         return config
 
     def require_agreement(self, options: TrainingOptions) -> None:

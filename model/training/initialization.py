@@ -4,6 +4,7 @@ import math
 from typing import Final
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
@@ -17,6 +18,8 @@ from alexserve.model.training.recipe import Initialization
 _CELLS: Final = FINAL_MAP_SIZE**2
 _PAPER_BIASES: Final = (0, 1, 0, 1, 1, 1, 1, 0)
 _PAPER_FAN_INS: Final = (363, 1200, 2304, 1728, 1728, 9216, 4096, 4096)
+_LOGIT_MARGIN: Final = 5.0
+_RIDGE_PENALTY: Final = 1.0
 _MIN_STD: Final = 0.01  # avoids dividing by zero for images of one flat colour
 
 
@@ -44,6 +47,23 @@ def adapted_network(origin: Checkpoint, architecture: Architecture, labels: tupl
         state |= {f"classifier.6.{name}": 0 * values for name, values in last.state_dict().items()}
     network.load_state_dict(state)
     return network
+
+
+@torch.no_grad()
+def fit_last_layer(layer: nn.Linear, features: Tensor, classes: Tensor) -> None:
+    """A ridge regression on frozen features, so that fine-tuning starts near its goal and needs fewer steps."""
+    targets = _LOGIT_MARGIN * nn.functional.one_hot(classes, layer.out_features).double()
+    centred = (features := features.double()) - features.mean(0)
+    gram = centred @ centred.T  # there are fewer images than features
+    gram.diagonal().add_(_RIDGE_PENALTY * gram.diagonal().mean() + 1e-9)
+    weight = torch.linalg.solve(gram, targets - targets.mean(0)).T @ centred
+    layer.weight.copy_(weight)
+    layer.bias.copy_(targets.mean(0) - weight @ features.mean(0))
+
+
+def freeze_convolutions(network: AlexNet, count: int) -> None:
+    for layer in list(network.named_layers().values())[:count]:
+        layer.requires_grad_(False)
 
 
 def tie_positions(network: AlexNet) -> None:

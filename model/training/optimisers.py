@@ -19,7 +19,7 @@ _NEWTON_SCHULZ: Final = (3.4445, -4.7750, 2.0315)
 def make_optimisers(
     recipe: Optimisation, module: nn.Module, last_layer: nn.Module, dtype: torch.dtype
 ) -> list[Optimizer]:
-    parameters = list(module.parameters())
+    parameters = [each for each in module.parameters() if each.requires_grad]
     if recipe.method == "sgd":
         return [SGD(parameters, recipe.rate, recipe.momentum, weight_decay=recipe.weight_decay, fused=True)]
     vectors, matrices = ([each for each in parameters if (each.ndim > 1) == wide] for wide in (False, True))

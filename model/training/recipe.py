@@ -52,6 +52,7 @@ class Initialization(_Table):
     weights: Literal["paper", "he", "pytorch"] = "pytorch"
     pixels: Literal["subtract-mean", "standardise"] = "standardise"
     tie_positions: bool = False
+    fit_last_layer: bool = False
 
 
 class Optimisation(_Table):
@@ -66,6 +67,7 @@ class Optimisation(_Table):
     largest_gradient: float = Field(0, ge=0)
     patience: PositiveInt = 10
     label_smoothing: float = Field(0, ge=0, lt=1)
+    frozen_convolutions: int = Field(0, ge=0, le=5)
     class_balance: float = Field(0, ge=0, le=1)
 
     def steps_per_epoch(self, images: int) -> int:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Final
 
@@ -22,9 +22,17 @@ from alexserve.model.training.data import TrainingData, batches
 from alexserve.model.training.distillation import DistillationHead, teacher_maps
 from alexserve.model.training.distributed import DistributedContext
 from alexserve.model.training.history import Epoch
-from alexserve.model.training.initialization import adapted_network, fresh_network, preprocessing_for, tie_positions
+from alexserve.model.training.initialization import (
+    adapted_network,
+    fit_last_layer,
+    freeze_convolutions,
+    fresh_network,
+    preprocessing_for,
+    tie_positions,
+)
 from alexserve.model.training.optimisers import make_optimisers, rate_at
 
+_MAX_IMAGES_FOR_LAST_LAYER: Final = 2000
 _OTHER_IMAGES_PER_LABELLED: Final = 0.5
 _OTHER_WEIGHT_IN_A_MIX: Final = 0.2
 
@@ -88,6 +96,7 @@ class Trainer:
             self.network = fresh_network(architecture, len(data.labels), recipe.start)
         if recipe.start.tie_positions:
             tie_positions(self.network)
+        freeze_convolutions(self.network, recipe.optimisation.frozen_convolutions)
         self.preprocessing = config.preprocessing or preprocessing_for(recipe.start, data.colours)
         student_width = architecture.stages[-1].width
         projection = DistillationHead(student_width, self._arrays[2].shape[-1]) if recipe.distillation else None
@@ -95,6 +104,8 @@ class Trainer:
             projection.scale_down_weights()
         self._module = _TrainingModule(self.network, projection)
         self._module.to(context.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if origin and origin.labels != data.labels and recipe.start.fit_last_layer:
+            self._fit_last_layer()
         self._forward = nn.parallel.DistributedDataParallel(self._module) if context.world_size > 1 else self._module
         last_layer = self.network.named_layers()["fc8"]
         self._optimisers = make_optimisers(recipe.optimisation, self._module, last_layer, context.dtype)
@@ -124,20 +135,9 @@ class Trainer:
         self.history.append(epoch)
         return epoch
 
-    @torch.no_grad()
     def logits(self, dataset: Dataset, crop: Crop = CROPS[0]) -> Tensor:
         """The logits for one crop of each image, in eval mode."""
-        self._module.eval()
-
-        def parts() -> Iterator[Tensor]:
-            rows = np.arange(len(dataset.labels))
-            batch_rows = np.array_split(rows, self._recipe.optimisation.steps_per_epoch(len(rows)))
-            for [images] in batches([dataset.images], batch_rows, self._context.device):
-                crops = images.narrow(1, crop.top, CROP_SIZE).narrow(2, crop.left, CROP_SIZE).permute(0, 3, 1, 2)
-                with self._context.mixed_precision():
-                    yield self.network(normalise(crops.flip(3) if crop.mirrored else crops, self.preprocessing))
-
-        return torch.cat(list(parts())).float().cpu()
+        return self._outputs(self.network, dataset.images, np.arange(len(dataset.labels)), crop)
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -151,6 +151,26 @@ class Trainer:
         for optimiser, optimiser_state in zip(self._optimisers, state["optimisers"], strict=True):
             optimiser.load_state_dict(optimiser_state)
         self.history = [Epoch(*epoch) for epoch in state["history"]]
+
+    @torch.no_grad()
+    def _outputs(self, layers: nn.Module, pixels: np.ndarray, rows: np.ndarray, crop: Crop = CROPS[0]) -> Tensor:
+        self._module.eval()
+        batch_rows, outputs = np.array_split(rows, self._recipe.optimisation.steps_per_epoch(len(rows))), []
+        for [images] in batches([pixels], batch_rows, self._context.device):
+            crops = images.narrow(1, crop.top, CROP_SIZE).narrow(2, crop.left, CROP_SIZE).permute(0, 3, 1, 2)
+            with self._context.mixed_precision():
+                outputs.append(layers(normalise(crops.flip(3) if crop.mirrored else crops, self.preprocessing)))
+        return torch.cat(outputs).float().cpu()
+
+    def _fit_last_layer(self) -> None:
+        images, classes, *_ = self._arrays
+        rows = self._data.labelled_rows
+        rows = rows[:: math.ceil(len(rows) * self._context.world_size / _MAX_IMAGES_FOR_LAST_LAYER)]
+        *hidden, last = self.network.classifier
+        features = self._outputs(nn.Sequential(self.network.features, nn.Flatten(), *hidden), images, rows)
+        gathered = self._context.gather((features, torch.from_numpy(classes[rows])))
+        assert isinstance(last, nn.Linear)
+        fit_last_layer(last, *map(torch.cat, zip(*gathered, strict=True)))
 
     def _epoch_batches(self, generator: np.random.Generator) -> list[np.ndarray]:
         labelled, others = self._data.labelled_rows, self._data.other_rows

@@ -23,6 +23,7 @@ from alexserve.workflows.training import train
 from tests.conftest import few_synthetic_images
 from tests.support.class_folders import HASTY, TINTS, TINY, recipe_file, tinted, write_classes
 from tests.support.images import photo, scene
+from tests.support.narrow import narrow_checkpoint
 from tests.support.processes import error_line, run
 
 ALONE = DistributedContext(torch.device("cpu"))
@@ -94,9 +95,17 @@ def test_init_keeps_the_weights_and_replaces_the_last_layer(torchvision_weights,
         train(data, tmp_path / "run", init=str(torchvision_weights), epochs=3)
     tuned = load_weights(str(tmp_path / "run/checkpoint.pt"))
     assert (tuned.labels, tuned.provenance["init"]) == (tuple(TINTS), "alexnet.pth")
-    assert 0 < (tuned.network.features[0].weight - torchvision_network.features[0].weight).abs().max() < 1e-3
+    moved = [(tuned.network.features[n].weight - torchvision_network.features[n].weight).abs().max() for n in (6, 8)]
+    assert moved[0] == 0 < moved[1] < 1e-3  # conv3 is frozen, and conv4 is not
     with pytest.raises(AlexserveError, match="leave out --arch"):
         train(data, tmp_path / "other", arch="compact", init=torchvision_weights)
+
+
+def test_a_new_last_layer_is_fitted_before_the_first_step(tmp_path):
+    origin = narrow_checkpoint("compact")
+    data = prepare(*split_for_training(write_classes(tmp_path, 8), 0), ALONE, None)
+    trainer = Trainer(RunConfig.of(TrainingOptions(init="origin"), origin), data, ALONE, origin)
+    assert trainer.logits(data.held_out).argmax(1).tolist() == data.classes_of(data.held_out).tolist()
 
 
 def test_a_training_folder_can_be_fine_tuned(tmp_path):
