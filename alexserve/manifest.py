@@ -111,11 +111,15 @@ Activations = dict[str, Array]
 
 
 class Quantisation(Record):
-    """What int8 graphs are built from, besides the weights. An AlexNet has `ranges`, and others have `activations`."""
+    """What int8 graphs are built from, besides the weights. An AlexNet has `ranges`, and others have the rest."""
 
     ranges: dict[str, PositiveFloat] = Field(default_factory=dict)
     """The largest activation that each convolution and each normalisation is expected to give."""
     activations: Activations = Field(default_factory=dict)
+    equalisation: float = Field(default=0.5, ge=0, le=1)
+    """How far the later layers' channels are scaled towards equal ranges."""
+    float_layers: NonNegativeInt = 0
+    """How many of the first layers stay in float."""
 
 
 class Int8(Quantisation):

@@ -19,8 +19,8 @@ from alexserve.options import Precision
 class Measurements(NamedTuple):
     largest_value: float
     """Among the weights and the activations."""
-    quantisation: Quantisation | None
-    """None if the network cannot run in int8."""
+    quantisations: Sequence[Sequence[Quantisation]]
+    """The ways to run it in int8, if any, in groups of equal speed. The fastest group comes first."""
 
 
 @dataclass(eq=False)

@@ -50,8 +50,8 @@ class ExportableAlexNet(Exportable):
         headroom = {} if len(photos) >= _ENOUGH_PHOTOS else _HEADROOM_WITHOUT_PHOTOS
         ranges = {name: value * headroom.get(name, 1) for name, value in observed.items()}
         largest = max([*ranges.values(), *(max(each.max(), -each.min()) for each in self._weights.values())])
-        # The int8 graphs take no negative activations.
-        return Measurements(largest, Quantisation(ranges=ranges) if network.architecture.activation == "relu" else None)
+        has_int8 = network.architecture.activation == "relu"  # those graphs take no negative activations
+        return Measurements(largest, [[Quantisation(ranges=ranges)]] if has_int8 else [])
 
     def backend(self, precision: Precision, quantisation: Quantisation | None = None) -> Backend:
         if precision == "fp16":

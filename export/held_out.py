@@ -18,7 +18,7 @@ from alexserve.engine.backends.interface import Backend, Floats, ModelOutput, Pa
 from alexserve.export.exportable import Exportable
 from alexserve.export.synthetic_images import synthetic_non_photos
 from alexserve.images.preprocessing import Pixels
-from alexserve.options import Precision
+from alexserve.options import CropCount, Precision
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -81,9 +81,9 @@ def with_non_photos(others: list[Pixels]) -> list[Pixels]:
     return others + synthetic_non_photos(len(others) // _OTHERS_PER_GENERATED, len(others[0])) if others else []
 
 
-def run_dataset(images: Sequence[Pixels], backend: Backend) -> DatasetOutputs:
+def run_dataset(images: Sequence[Pixels], backend: Backend, crops: CropCount = 10) -> DatasetOutputs:
     batches = [images[start : start + _BATCH_SIZE] for start in range(0, len(images), _BATCH_SIZE)]
     with ThreadPoolExecutor(cpu_count()) as pool:
-        done = pool.map(partial(backend.run, passes=Passes(10)), batches)
+        done = pool.map(partial(backend.run, passes=Passes(crops)), batches)
         progress = tqdm(done, f"Running in {backend.precision}", len(batches), leave=False, disable=None)
         return DatasetOutputs.of(backend.precision, list(chain.from_iterable(progress)))

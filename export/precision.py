@@ -1,6 +1,7 @@
 """Checking that int8 and fp16 stay close to fp32, on the held-out images or else on synthetic ones."""
 
 import logging
+from collections.abc import Sequence
 from typing import Final
 
 import numpy as np
@@ -11,7 +12,7 @@ from alexserve.errors import InferenceFailed
 from alexserve.export.exportable import Exportable
 from alexserve.export.held_out import NO_CLASS, DatasetOutputs, HeldOut, evenly_spaced, run_dataset
 from alexserve.export.synthetic_images import synthetic_images
-from alexserve.manifest import Int8, PrecisionCheck
+from alexserve.manifest import Int8, PrecisionCheck, Quantisation
 
 log = logging.getLogger(__name__)
 
@@ -38,30 +39,25 @@ class PrecisionChecker:
         backend = model.backend("fp32")
         affordable = int(_FP16_SECONDS / backend.estimated_seconds(Passes(10)))
         self._fp16_images = int(np.clip(affordable, _MIN_FP16_IMAGES, _MAX_FP16_IMAGES))
-        if not held_out and not self._measured.quantisation:  # only fp16's check needs them
+        if not held_out and not self._measured.quantisations:  # only fp16's check needs them
             self._images = self._images[: self._fp16_images]
         self._reference = run_dataset(self._images, backend)
         self.served = [self._with_others(self._reference, backend)]
         """The outputs at each precision that needs a calibration of its own: the held-out images, then the others."""
 
     def int8(self) -> Int8 | None:
-        if not (quantisation := self._measured.quantisation):
-            return None
+        """The fastest quantisation that passes, or else the last that failed."""
+        result = None
         try:
-            reduced = run_dataset(self._images, backend := self._model.backend("int8", quantisation))
+            for candidates in self._measured.quantisations:
+                if (result := self._best_of(candidates)).check.passed:
+                    break
         except InferenceFailed as error:
             log.info("CPUs will run it in fp32, because int8 failed: %s", error)
             return None
-        check = check_precision(reduced.logits, self._reference.logits, self._classes)
-        if check.passed:
-            self.served.append(self._with_others(reduced, backend))
-        log.info(
-            "On %d %s images, int8 moved the probabilities by %.3f on average, so CPUs will run it in %s.",
-            *(check.pictures, check.checked_on, check.mean_distance, "int8" if check.passed else "fp32"),
-        )
-        if not check.passed and self._classes is None:
-            log.info("Generated images are a hard test, and set poor ranges. With --data, int8 may pass.")
-        return Int8(**dict(quantisation), check=check)
+        if result:
+            _log_verdict(result)
+        return result
 
     def fp16(self) -> PrecisionCheck | None:
         """None if fp16 might overflow. A CPU run may not show that, since it keeps 32 bits between layers."""
@@ -75,8 +71,39 @@ class PrecisionChecker:
         classes = None if self._classes is None else self._classes[rows]
         return check_precision(reduced.logits, self._reference.logits[rows], classes)
 
+    def _best_of(self, candidates: Sequence[Quantisation]) -> Int8:
+        best = candidates[0]
+        if len(candidates) > 1:  # compare them on centre crops, which takes a tenth of the time
+            trial = min(map(self._on_centre_crops, candidates), key=lambda each: each.check.mean_distance)
+            if not trial.check.passed:
+                return trial
+            best = trial
+        reduced = run_dataset(self._images, backend := self._model.backend("int8", best))
+        check = check_precision(reduced.logits, self._reference.logits, self._classes)
+        if check.passed:
+            self.served.append(self._with_others(reduced, backend))
+        return Int8.model_validate(dict(best) | {"check": check})
+
+    def _on_centre_crops(self, quantisation: Quantisation) -> Int8:
+        reduced = run_dataset(self._images, self._model.backend("int8", quantisation), crops=1)
+        check = check_precision(reduced.logits, self._reference.logits[:, :1], self._classes)
+        return Int8(**dict(quantisation), check=check)
+
     def _with_others(self, outputs: DatasetOutputs, backend: Backend) -> DatasetOutputs:
         return outputs.concatenate(run_dataset(self._others, backend)) if self._others else outputs
+
+
+def _log_verdict(int8: Int8) -> None:
+    check, floats = int8.check, f" with its first {int8.float_layers} layers in float" if int8.float_layers else ""
+    log.info(
+        "On %d %s images, int8%s moved the probabilities by %.3f on average and %.2f at the 99th percentile%s, "
+        "so CPUs will run it in %s.",
+        *(check.pictures, check.checked_on, floats, check.mean_distance, check.percentile_99_distance),
+        f", and cost {100 * check.top1_loss:.1f} points" if check.top1_loss and check.top1_loss > 0 else "",
+        "int8" if check.passed else "fp32",
+    )
+    if not check.passed and check.checked_on == "generated":
+        log.info("Generated images are a hard test, and set poor ranges. With --data, int8 may pass.")
 
 
 def check_precision(reduced: Floats, reference: Floats, classes: np.ndarray | None) -> PrecisionCheck:

@@ -25,6 +25,7 @@ from alexserve.labels import Labels
 from alexserve.manifest import Activations, Manifest, OnnxNetwork, Quantisation, read_onnx
 from alexserve.options import Precision
 
+_EQUALISATIONS: Final = (0.3, 0.7)
 _IMAGES_FOR_OVERFLOW: Final = 4
 _MAY_OVERFLOW: Final = {"Add", "Conv", "Gemm", "MatMul", "Mul", "Pow", "ReduceSum"}
 _MIN_INT8_SHARE: Final = 0.75
@@ -58,8 +59,16 @@ class ExportableOnnx(Exportable):
         body = on_pixel_blocks(body, self.preprocessing)
         layers, costs = int8_layers(body), multiplications(body, self._batch(synthetic[0]))
         if sum(costs.get(layer.node.output[0], 0) for layer in layers) <= _MIN_INT8_SHARE * sum(costs.values()):
-            return Measurements(largest, None)
-        return Measurements(largest, Quantisation(activations=self._activations(body, layers, synthetic, photos)))
+            return Measurements(largest, [])
+        activations = self._activations(body, layers, synthetic, photos)
+        # The first layers cause most of the error, so the fallbacks leave one or three residual blocks in float.
+        block_ends = [position for position, layer in enumerate(layers[:-1], 1) if layer.node.op_type == "Add"]
+        fallbacks = (block_ends or range(2, len(layers), 2))[:3:2] if photos else []
+        quantisations = [
+            [Quantisation(activations=activations, equalisation=each, float_layers=count) for each in _EQUALISATIONS]
+            for count in [0, *fallbacks]
+        ]
+        return Measurements(largest, quantisations)
 
     def backend(self, precision: Precision, quantisation: Quantisation | None = None) -> Backend:
         try:

@@ -194,15 +194,32 @@ def test_dropout_and_heat_maps_follow_from_the_head(photo, tmp_path):
         assert np.shape(classifier.explain(photo).heatmap) == (8, 8)
 
 
-def test_a_folder_is_calibrated_again_but_not_trained(photo, tmp_path):
+@pytest.fixture
+def data(tmp_path):
     for number, image in enumerate(synthetic_images(36, 5)):
         (class_folder := tmp_path / "data" / LABELS[number % 3]).mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(class_folder / f"{number}.jpg")
+    return tmp_path / "data"
+
+
+def test_first_layers_that_int8_would_spoil_stay_in_float(data, tmp_path):
+    def with_large_offset(graph, x):
+        offset, identity = np.full(WIDTH, 1000, np.float32), np.eye(WIDTH, dtype=np.float32)[..., None, None]
+        x = graph("Relu", graph("Conv", x, nets.STEM, offset, strides=[4, 4], pads=[2] * 4))
+        x = graph("Relu", graph("Conv", x, identity, -offset))
+        x = graph("Relu", graph("Conv", x, nets.FIRST))
+        return graph("Gemm", graph("Flatten", graph("GlobalAveragePool", x)), nets.DENSE.T)
+
+    int8 = read_manifest(exported(model(with_large_offset), tmp_path, data=data)).int8
+    assert (int8.check.passed, int8.float_layers) == (True, 2)
+
+
+def test_a_folder_is_calibrated_again_but_not_trained(photo, data, tmp_path):
     (other := tmp_path / "other").mkdir()
     for level in range(6):
         Image.new("L", (50, 40), 40 * level).save(other / f"{level}.png")
     first = exported(model(), tmp_path)
-    again = export_model(first, tmp_path / "again", data=tmp_path / "data", other=other)
+    again = export_model(first, tmp_path / "again", data=data, other=other)
 
     manifest = read_manifest(again)
     assert manifest.onnx_sha256 == read_manifest(first).onnx_sha256

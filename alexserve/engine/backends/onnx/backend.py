@@ -44,7 +44,7 @@ class OnnxBackend(Backend):
         body = graphs.body(stored, preprocessing)
         if precision == "int8":
             assert quantisation
-            body = in_int8(on_pixel_blocks(body, preprocessing), quantisation.activations)
+            body = in_int8(on_pixel_blocks(body, preprocessing), quantisation)
         elif precision == "fp16":
             body = graphs.in_fp16(body)
         guard = device == "cpu" and int8_saturates()  # whatever the precision, as the stored graph may be quantised

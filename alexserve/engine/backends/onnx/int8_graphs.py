@@ -18,14 +18,13 @@ from alexserve.engine.backends.graph_builder import Graph, attributes_of, subgra
 from alexserve.engine.backends.interface import Floats
 from alexserve.engine.backends.onnx.first_layer import BLOCKS, BLOCKS_IN_UINT8
 from alexserve.engine.backends.quantisation import quantise_kernels
-from alexserve.manifest import Activations
+from alexserve.manifest import Activations, Quantisation
 
 _MIN_CHANNELS: Final = 8  # with fewer inputs for each kernel, int8 gains little time and costs the most accuracy
 # Early layers suffer most from rounded activations, and their large maps show each channel's range well. So their
-# channels are fully equalised. Later, that would move more error into the weights than it saves, and clip rare peaks.
+# channels are fully equalised. Later, that moves too much error into the weights, so the export chooses a degree.
 _EARLY_SHARE: Final = 0.25
-_LATE_EQUALISATION: Final = 0.4
-_LATE_HEADROOM: Final = 1.1
+_HEADROOM: Final = 1.1  # clipping a rare peak hurts far more than rounding
 _MIN_SHARE: Final = 0.01
 _MIN_RANGE: Final = 1e-6
 
@@ -69,7 +68,8 @@ class _Encoding(NamedTuple):
     factors: Floats
 
 
-def _encodings(layers: list[Layer], activations: Activations) -> dict[str, _Encoding]:
+def _encodings(layers: list[Layer], quantisation: Quantisation) -> dict[str, _Encoding]:
+    activations = quantisation.activations
     # A sum or a pooling cannot rescale channels, so its inputs and output must have the same factors.
     groups = {name: {name} for name in activations}
     for layer in layers:
@@ -79,11 +79,11 @@ def _encodings(layers: list[Layer], activations: Activations) -> dict[str, _Enco
     early = {layer.output for layer in layers[: int(_EARLY_SHARE * len(layers))]}
     encodings = {}
     for name, (lows, highs, _) in activations.items():
-        equalisation, headroom = (1, 1) if groups[name] & early else (_LATE_EQUALISATION, _LATE_HEADROOM)
+        equalisation = 1 if groups[name] & early else quantisation.equalisation
         factors = np.max([_shares(activations[each]) for each in groups[name]], axis=0) ** equalisation
         low, high = min(0, float((lows / factors).min())), max(_MIN_RANGE, float((highs / factors).max()))
         step = (high - low) / 255
-        encodings[name] = _Encoding(np.float32(headroom * step), np.uint8(round(-low / step)), factors)
+        encodings[name] = _Encoding(np.float32(_HEADROOM * step), np.uint8(round(-low / step)), factors)
     if BLOCKS in activations:
         encodings[BLOCKS] = _Encoding(np.float32(1), np.uint8(0), np.ones_like(encodings[BLOCKS].factors))
     for layer in layers:
@@ -99,9 +99,10 @@ def _shares(statistics: Floats) -> Floats:
     return shares.clip(_MIN_SHARE)
 
 
-def in_int8(model: ModelProto, activations: Activations) -> ModelProto:
+def in_int8(model: ModelProto, quantisation: Quantisation) -> ModelProto:
     layers = int8_layers(model)
-    writer = _Writer(model, _encodings(layers, activations), activations)
+    writer = _Writer(model, _encodings(layers, quantisation), quantisation.activations)
+    layers = layers[quantisation.float_layers :]
     replacements = {layer.output: layer for layer in layers}
     fused = {layer.node.output[0] for layer in layers}
     for node in model.graph.node:
