@@ -47,6 +47,8 @@ _FREEING_SECONDS: Final = 2
 _UNSENT_BYTES_IN_KERNEL: Final = 131_072
 # Inference threads need the GIL only briefly. Waiting for it behind a busy event loop would leave their cores idle.
 _GIL_SWITCH_SECONDS: Final = 5e-5
+# Python's default is below what a few requests in progress hold, so it would search them for cycles again and again.
+_NEW_OBJECTS_PER_COLLECTION: Final = 5000
 
 
 def create_app(engine: Engine, settings: Settings, rollout: Rollout | None = None) -> FastAPI:
@@ -117,6 +119,7 @@ def _serve(
             announce_engine(engine)
         sys.setswitchinterval(_GIL_SWITCH_SECONDS)
         gc.freeze()  # otherwise every full collection walks all modules, and pauses every thread
+        gc.set_threshold(_NEW_OBJECTS_PER_COLLECTION)
         stop_on_signal(server.stop, is_worker=bool(supervisor))
         if supervisor:
             metrics.snapshots = supervisor.snapshots
