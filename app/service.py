@@ -39,7 +39,8 @@ class _WithResult(Task[tuple[Floats, Result]]):
         self._task, self._predict = task, Predict(task.model, PredictOptions(crops=task.passes.crops, top_k=top_k))
 
     def answer(self, output: ImageOutput) -> tuple[Floats, Result]:
-        return self._task.answer(output), self._predict.answer(output)
+        probabilities = self._task.answer(output)
+        return probabilities, self._predict.result(output, probabilities)
 
 
 class Service:

@@ -19,6 +19,7 @@ from alexserve.catalog import find_models
 from alexserve.datasets.folders import find_images
 from alexserve.engine.engine import Engine
 from alexserve.engine.results import Result
+from alexserve.engine.tasks import Predict
 from alexserve.manifest import read_manifest
 
 _FAMILIAR_REQUESTS = 20_000
@@ -73,9 +74,10 @@ def _novelties(classifier: Classifier, folder: Path) -> np.ndarray:
 @click.argument("photo", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--requests", default=2000)
 def cost(model: str, photo: Path, requests: int) -> None:
-    """CPU time for a centre-crop request to the application, with no socket, and the part spent recording it."""
-    seconds: list[float] = []
-    Service._record = _timed(Service._record, seconds)
+    """CPU time for a centre-crop request to the application, with no socket, and the part spent on monitoring."""
+    recording: list[float] = []
+    scoring: list[float] = []
+    Service._record, Predict.result = _timed(Service._record, recording), _timed(Predict.result, scoring)
     with closing(Engine(find_models([model]), threads=1)) as engine:
         app = httpx.ASGITransport(create_app(engine, Settings(access_log=False)))
 
@@ -85,19 +87,21 @@ def cost(model: str, photo: Path, requests: int) -> None:
                 assert (await app.handle_async_request(request)).is_success
             return (time.process_time() - start) / times
 
-        predict = httpx.Request("POST", "http://app/v1/predict?crops=1", content=photo.read_bytes())
+        predict = httpx.Request("POST", f"http://app/hf/{engine.model().name}?crops=1", content=photo.read_bytes())
         whole = asyncio.run(cpu_seconds(predict, requests))
         scrape = asyncio.run(cpu_seconds(httpx.Request("GET", "http://app/metrics"), 50))
-    part = np.mean(seconds)
-    print(f"A request: {1e6 * whole:.0f} us, of which monitoring {1e6 * part:.1f} us, or {part / whole:.2%}")
+    print(f"A request: {1e6 * whole:.0f} us")
+    for name, part in [("Recording", np.mean(recording)), ("Novelty and prediction set", np.mean(scoring))]:
+        print(f"{name}: {1e6 * part:.1f} us, or {part / whole:.2%}")
     print(f"A scrape: {1e3 * scrape:.1f} ms")
 
 
-def _timed(function: Callable[..., None], seconds: list[float]) -> Callable[..., None]:
-    def timed(*arguments: object) -> None:
+def _timed(function: Callable[..., object], seconds: list[float]) -> Callable[..., object]:
+    def timed(*arguments: object) -> object:
         start = time.thread_time()
-        function(*arguments)
+        value = function(*arguments)
         seconds.append(time.thread_time() - start)
+        return value
 
     return timed
 

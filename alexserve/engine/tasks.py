@@ -85,14 +85,16 @@ class Predict(LabelTask[Result]):
 
     def answer(self, output: ImageOutput) -> Result:
         """`output` may have more crops and passes than this task asks for."""
-        logits = output.logits[0, : self.passes.crops]
-        probabilities = self.probabilities(logits)
+        return self.result(output, self.probabilities(output.logits[0, : self.passes.crops]))
+
+    def result(self, output: ImageOutput, probabilities: Floats) -> Result:
+        crops = self.passes.crops
         predictions = [Prediction(index=i, label=label, probability=p) for i, label, p in self.top_k(probabilities)]
         result = Result(filename=output.filename, predictions=predictions)
         if calibrator := self._calibrator:
             members = calibrator.prediction_set(probabilities, self._coverage)
             result.prediction_set = [self.model.labels[index] for index in members]
-            result.novelty = calibrator.novelty(output.pooled_features[: self.passes.crops], logits)
+            result.novelty = calibrator.novelty(output.pooled_features[:crops], output.logits[0, :crops])
             result.unfamiliar = result.novelty > UNFAMILIAR_ABOVE
         return result
 
