@@ -19,7 +19,7 @@ from alexserve.engine.results import Failure, Result, result_or_failure
 from alexserve.engine.tasks import Answer, Embed, ImageOutput, LabelTask, Predict, Probabilities, Task
 from alexserve.errors import AlexserveError
 from alexserve.images.decoding import Preview
-from alexserve.options import DEFAULTS, CropOptions, PredictOptions
+from alexserve.options import CropOptions, PredictOptions
 
 T = TypeVar("T")
 Options = TypeVar("Options", bound=CropOptions)
@@ -34,9 +34,9 @@ _BYTES_PER_PREVIEW: Final = 2_000_000
 class _WithResult(Task[tuple[Floats, Result]]):
     """Adds the `Result` that monitoring needs to the bare probabilities that other servers' protocols return."""
 
-    def __init__(self, task: Probabilities, top_k: int) -> None:
+    def __init__(self, task: Probabilities) -> None:
         super().__init__(task.model, task.options)
-        self._task, self._predict = task, Predict(task.model, PredictOptions(crops=task.passes.crops, top_k=top_k))
+        self._task, self._predict = task, Predict(task.model, PredictOptions(crops=task.passes.crops))
 
     def answer(self, output: ImageOutput) -> tuple[Floats, Result]:
         probabilities = self._task.answer(output)
@@ -80,17 +80,15 @@ class Service:
     ) -> list[Floats]:
         """Returns a row for each image. Any bad image raises, since these protocols have no per-image errors."""
         reservation.hold(len(images) * len(task.model.labels) * _BYTES_PER_NUMBER)
-        monitored = _WithResult(task, DEFAULTS.top_k if self.capture else 1)  # only a capture keeps the runners-up
-        rows, results = [], []
-        for position, outcome in enumerate(await self._outcomes(request, reservation, monitored, images)):
-            if isinstance(outcome, AlexserveError) and len(images) > 1:
-                raise type(outcome)(f"the image at index {position}: {outcome}")
-            if isinstance(outcome, Exception):
-                raise outcome
-            rows.append(outcome[0])
-            results.append(outcome[1])
-        self._record(task, images, results)
-        return rows
+        record = self.records.of(task.model)
+        if not (self.capture or record.may_score(len(images))):
+            rows = _all_or_raise(await self._outcomes(request, reservation, task, images))
+            for row in rows:
+                record.count(task.model.labels[row.argmax()], float(row.max()))
+            return rows
+        scored = _all_or_raise(await self._outcomes(request, reservation, _WithResult(task), images))
+        self._record(task, images, [result for _, result in scored])
+        return [row for row, _ in scored]
 
     def json_reply(self, content: object) -> Response:
         return CountedResponse(self.admission, to_json(content))
@@ -113,6 +111,17 @@ class Service:
     ) -> list[Answer | Exception]:
         reservation.hold(len(images) * (_BYTES_PER_IMAGE + _answer_bytes(task)))
         return await _unless_caller_leaves(request, asyncio.wrap_future(self.engine.submit(task, images)))
+
+
+def _all_or_raise(outcomes: Sequence[T | Exception]) -> list[T]:
+    answers = []
+    for position, outcome in enumerate(outcomes):
+        if isinstance(outcome, AlexserveError) and len(outcomes) > 1:
+            raise type(outcome)(f"the image at index {position}: {outcome}")
+        if isinstance(outcome, Exception):
+            raise outcome
+        answers.append(outcome)
+    return answers
 
 
 def _answer_bytes(task: Task[object]) -> int:

@@ -12,6 +12,8 @@ import numpy as np
 
 from alexserve import Classifier
 from alexserve.app.monitoring.drift import drift_scores
+from alexserve.app.monitoring.predictions import VersionRecord
+from alexserve.app.monitoring.window import WINDOW_IMAGES
 from alexserve.app.server import create_app
 from alexserve.app.service import Service
 from alexserve.app.settings import Settings
@@ -78,6 +80,7 @@ def cost(model: str, photo: Path, requests: int) -> None:
     recording: list[float] = []
     scoring: list[float] = []
     Service._record, Predict.result = _timed(Service._record, recording), _timed(Predict.result, scoring)
+    VersionRecord.count = _timed(VersionRecord.count, recording)
     with closing(Engine(find_models([model]), threads=1)) as engine:
         app = httpx.ASGITransport(create_app(engine, Settings(access_log=False)))
 
@@ -88,11 +91,14 @@ def cost(model: str, photo: Path, requests: int) -> None:
             return (time.process_time() - start) / times
 
         predict = httpx.Request("POST", f"http://app/hf/{engine.model().name}?crops=1", content=photo.read_bytes())
+        asyncio.run(cpu_seconds(predict, WINDOW_IMAGES))  # these are all scored
+        print(f"Scoring an image: {1e6 * np.mean(scoring):.0f} us")
+        recording.clear()
+        scoring.clear()
         whole = asyncio.run(cpu_seconds(predict, requests))
         scrape = asyncio.run(cpu_seconds(httpx.Request("GET", "http://app/metrics"), 50))
-    print(f"A request: {1e6 * whole:.0f} us")
-    for name, part in [("Recording", np.mean(recording)), ("Novelty and prediction set", np.mean(scoring))]:
-        print(f"{name}: {1e6 * part:.1f} us, or {part / whole:.2%}")
+    part = sum(recording + scoring) / requests
+    print(f"A request: {1e6 * whole:.0f} us, of which monitoring {1e6 * part:.1f} us, or {part / whole:.2%}")
     print(f"A scrape: {1e3 * scrape:.1f} ms")
 
 

@@ -17,6 +17,7 @@ from alexserve.engine.loading import LoadedModel
 from alexserve.engine.results import Result
 
 _OLD_VERSIONS_KEPT: Final = 5  # of each model, so that months of rollouts do not pile up series
+_SCORES_PER_SECOND: Final = 10  # drift takes about a hundred images to notice
 
 
 class _Histogram:
@@ -47,15 +48,28 @@ class VersionRecord:
         self._confidences = _Histogram(0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
         self._set_sizes = _Histogram(1, 2, 3, 5, 10, 25, 100)
         self._unfamiliar = 0
+        self._allowance, self._allowance_time = float(WINDOW_IMAGES), time.monotonic()
+
+    def may_score(self, images: int) -> bool:
+        """Limits how many images get a novelty just for monitoring. It is a token bucket that holds a whole window."""
+        now = time.monotonic()
+        self._allowance = min(WINDOW_IMAGES, self._allowance + (now - self._allowance_time) * _SCORES_PER_SECOND)
+        self._allowance_time = now
+        if allowed := self._allowance >= 1:
+            self._allowance -= images
+        return allowed
+
+    def count(self, label: str, probability: float) -> None:
+        """For an image that was not scored. Only the event loop may call this, or `add`."""
+        self._labels[label] += 1
+        self._confidences.observe(probability)
 
     def add(self, result: Result) -> None:
-        """Only the event loop may call this."""
         top, set_size, unfamiliar = result.predictions[0], len(result.prediction_set or ()), bool(result.unfamiliar)
         self._recent.append(
             Observation(time.time(), top.label, top.probability, result.novelty or 0, unfamiliar, set_size)
         )
-        self._labels[top.label] += 1
-        self._confidences.observe(top.probability)
+        self.count(top.label, top.probability)
         self._set_sizes.observe(set_size)
         self._unfamiliar += unfamiliar
 
