@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 
 .PHONY: serve test lint benchmark gpu
 
-serve: $(VENV)/.base $(if $(filter imagenet,$(MODEL)),$(VENV)/.train)
+serve: $(VENV)/.base $(if $(filter imagenet timm:%,$(MODEL)),$(VENV)/.train)
 	$(BIN)/alexserve serve $(MODEL)
 
 # A file's tests stay on one worker, so its servers start once and only one Ray cluster runs at a time.
