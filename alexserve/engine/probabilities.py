@@ -51,12 +51,16 @@ def _entropy(probabilities: Floats) -> Floats:
 
 
 def heatmap(logits: Floats, label: int) -> list[list[float]]:
-    """How far each cell alone raises the label's log odds, scaled so that the largest rise is 1.
+    """How far each cell alone raises the label's log odds, blurred, and scaled so that the largest value is 1.
 
     `logits` is [1 + cells, classes]: with no cells, then with each cell alone. The alternative, masking one cell at a
     time, finds small objects less often, because the neighbouring cells compensate.
     """
     log_odds = logits[:, label] - np.logaddexp.reduce(np.delete(logits, label, axis=1), axis=1)
-    rise = np.maximum(log_odds[1:] - log_odds[0], 0).astype(float)
-    rows: list[list[float]] = (rise / (rise.max() or 1)).round(4).reshape(math.isqrt(len(rise)), -1).tolist()
+    side = math.isqrt(len(log_odds) - 1)
+    rise = np.maximum(log_odds[1:] - log_odds[0], 0).reshape(side, side)
+    # A cell sees its neighbours' tiles too. Without the blur, a cell beside an object is often the hottest.
+    blur = np.eye(side) + (np.eye(side, k=1) + np.eye(side, k=-1)) / 2
+    heat = blur @ rise @ blur
+    rows: list[list[float]] = (heat / (heat.max() or 1)).round(4).tolist()
     return rows
