@@ -15,7 +15,8 @@ class DirectRoute(APIRoute):
     """FastAPI documents the endpoint as usual, but this class calls it.
 
     The endpoint is async and returns a `Response`. It takes the request, then any path parameters as text, and may take
-    a query model named `options`. Dependencies take only the request.
+    a query model named `options`. Dependencies take only the request. They must be on the route or its own router:
+    those that are passed to `include_router` do not run.
     """
 
     refuses_unknown_options = False

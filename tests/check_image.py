@@ -46,6 +46,11 @@ def eventually(condition, seconds=120):
     return True
 
 
+def has_content(name):
+    """buildah leaves empty files and folders where it mounted something."""
+    return any(path.is_file() and path.stat().st_size for path in [Path(name), *Path(name).rglob("*")])
+
+
 def megabytes(folder):
     return int(output_of("du", "--summarize", "--apparent-size", "--block-size=1MB", folder).split()[0])
 
@@ -287,7 +292,7 @@ def main():
 
     config = json.loads(builder("inspect", "--type", "image", image))["Docker"]["config"]
     with builder.container(image) as (_, files), builder.container(base) as (_, base_files):
-        left = [path for path in mounts if Path(f"{files}{path}").exists() and not Path(f"{base_files}{path}").exists()]
+        left = [path for path in mounts if has_content(f"{files}{path}") and not Path(f"{base_files}{path}").exists()]
         check("this machine's pip settings stayed out of the image", not left)
         with closing(Sandbox(files, config, builder.work)) as sandbox:
             check_contents(sandbox, files, options.target)
