@@ -109,7 +109,7 @@ def _network_with(weights: Weights, architecture: Architecture, classes: int) ->
 
 def _load_file(path: Path) -> Checkpoint:
     content = load_without_running_code(path)
-    if not {"format_version", "trained_on"} <= content.keys():
+    if not isinstance(content.get("format_version"), int):
         return Checkpoint(network_in(content, path), (), Preprocessing(), {"source": path.name})
     return _unfinished_run(content, path) if "trainer" in content else checkpoint_from(content, path)
 

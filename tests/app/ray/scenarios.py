@@ -88,7 +88,9 @@ class TestTwoNodes:
         assert "already running" in error_line(run(f"--ray-address={HEAD}", "--port=0", command=CLUSTER))
         assert service.http.get("/readyz").status_code == 200
 
-    def test_it_outlives_a_replica(self, service):
+    def test_it_outlives_a_replica(self, service, monkeypatch):
+        # A kept connection stays with one node's proxy, which prefers its own replica and may never try the new one.
+        monkeypatch.setitem(service.http.headers, "connection", "close")
         with under_load(service, PHOTO) as replies:
             eventually(lambda: len(have_answered(service)) == 2)
             victim, survivor = have_answered(service)

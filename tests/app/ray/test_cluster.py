@@ -18,7 +18,7 @@ ISOLATED = [
     *("unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"),
     *("sh", "-c", 'ip link set lo up && "$@"; exit $?', "sh"),
 ]
-# By default, Ray kills a proxy that takes 15 seconds to start, as one may beside other busy tests.
+# Ray kills a proxy that is slow to answer, as one may be beside other busy tests.
 PATIENT = {"RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "60", "RAY_SERVE_PROXY_HEALTH_CHECK_TIMEOUT_S": "60"}
 
 
