@@ -34,7 +34,7 @@ def resaved(content):
     return encoded(Image.open(BytesIO(content)).resize((100, 100)), "JPEG", quality=85)
 
 
-def pictures(examples):
+def images(examples):
     return {(label, path.name.partition(".")[0]) for path, label in examples}
 
 
@@ -46,14 +46,14 @@ def old(tmp_path_factory):
 def test_clean_class_folders_are_split_as_they_always_were(old, tmp_path):
     assert split(old, seed=3) == first_split(old, 3)
     damaged = write_files(tmp_path, class_files(range(20), CLASSES) | {"sky/broken.jpg": "?"})
-    assert list(map(pictures, split(damaged))) == list(map(pictures, split(old)))
+    assert list(map(images, split(damaged))) == list(map(images, split(old)))
 
 
 @pytest.mark.parametrize("copy", [bytes, resaved])
 def test_copies_stay_on_one_side_of_the_cut(copy, tmp_path):
     files = class_files(range(14), CLASSES)
     training, held_out = split(write_files(tmp_path, files | {f"{n}.copy.jpg": copy(c) for n, c in files.items()}))
-    assert not pictures(training) & pictures(held_out)
+    assert not images(training) & images(held_out)
     assert (len(training), len(held_out)) == (48, 8)
 
 
@@ -79,8 +79,8 @@ def test_copies_of_test_images_are_not_trained_on(tmp_path, caplog):
 
 def test_splits_may_be_given_one_by_one(tmp_path):
     write_files(tmp_path, laid_out("{split}/{label}/{seed}.jpg"))
-    assert list(map(pictures, split(*(tmp_path / name for name in ["train", "val", "test"])))) == list(
-        map(pictures, split(tmp_path))
+    assert list(map(images, split(*(tmp_path / name for name in ["train", "val", "test"])))) == list(
+        map(images, split(tmp_path))
     )
 
 
@@ -102,7 +102,7 @@ def test_classes_of_one_repeated_image_are_refused(tmp_path):
 def test_several_data_sets_are_split_as_one(old, tmp_path):
     first = write_files(tmp_path / "a", class_files(range(8), CLASSES))
     second = write_files(tmp_path / "b", {n.title(): c for n, c in class_files(range(8, 20), CLASSES).items()})
-    assert list(map(pictures, split(first, second))) == list(map(pictures, split(old)))
+    assert list(map(images, split(first, second))) == list(map(images, split(old)))
 
 
 @pytest.mark.parametrize("recorded", [True, False])
@@ -123,7 +123,7 @@ def test_a_grown_folder_keeps_its_hold_out_and_adds_a_share_of_the_new_images(ol
     training, held_out = split(old, seed=5)
     grown = write_files(tmp_path, class_files(range(27), CLASSES))
     _, now = split(grown, seen=seen_after(training, held_out))
-    assert pictures(now) > pictures(held_out)
+    assert images(now) > images(held_out)
     assert len(now) == len(held_out) + 2
 
 
@@ -132,7 +132,7 @@ def test_given_splits_stay_out_of_training_and_a_new_class_gets_a_hold_out(tmp_p
     files = class_files(range(4, 10), ["sky"]) | {"sky/5.jpg": resaved(image("sky", 5))}
     corrected = write_files(tmp_path / "new", files | {f"new/{n}.jpg": image("turf", n) for n in range(20, 23)})
     training, held_out = split(old, corrected)
-    assert {name for label, name in pictures(training) if label == "sky"} == set("012389")
+    assert {name for label, name in images(training) if label == "sky"} == set("012389")
     assert [label for _, label in held_out] == ["blé", "blé", "new", "sky", "sky", "turf", "turf"]
 
 
