@@ -42,17 +42,19 @@ def normalisation(mean: RGB | None, std: RGB | None) -> dict[str, RGB]:
     return {name: (red, green, blue) for name, (red, green, blue) in given.items()}
 
 
-class CropOptions(BaseModel):
-    """This class and its subclasses define the defaults and the validation of all request options."""
-
-    crops: Crops = 10
-
+class Arguments(BaseModel):
     @classmethod
     def checked(cls, **options: object) -> Self:
         try:
             return cls.model_validate(options, extra="forbid")
         except ValidationError as error:
             raise InvalidRequest(first_fault(error)) from None
+
+
+class CropOptions(Arguments):
+    """This class and its subclasses define the defaults and the validation of all request options."""
+
+    crops: Crops = 10
 
 
 class LabelOptions(CropOptions):

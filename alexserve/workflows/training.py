@@ -5,18 +5,18 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from pydantic import BaseModel, DirectoryPath, Field, FilePath, ValidationError
+from pydantic import DirectoryPath, Field, FilePath
 
 from alexserve.catalog import require_train_extra
 from alexserve.datasets.decoded import find_others
-from alexserve.errors import InvalidRequest, UnusableData, first_fault
-from alexserve.options import RGB, Preset, StrPath
+from alexserve.errors import UnusableData
+from alexserve.options import RGB, Arguments, Preset, StrPath
 from alexserve.workflows.exporting import decode_others
 
 log = logging.getLogger(__name__)
 
 
-class _Arguments(BaseModel):
+class _Arguments(Arguments):
     data: list[Path] = Field(min_length=1)
     out: Path
     other: DirectoryPath | None
@@ -47,13 +47,9 @@ def train(
     `data` is one data set, or a list of them.
     """
     sources = [data] if isinstance(data, str | os.PathLike) else data
-    paths = {"data": sources, "out": out, "other": other, "recipe": recipe}
-    try:
-        given = _Arguments.model_validate(
-            {**paths, "arch": arch, "mean": mean, "std": std, "epochs": epochs, "seed": seed}
-        )
-    except ValidationError as error:
-        raise InvalidRequest(first_fault(error)) from None
+    given = _Arguments.checked(
+        data=sources, out=out, other=other, arch=arch, mean=mean, std=std, recipe=recipe, epochs=epochs, seed=seed
+    )
     if missing := [path for path in given.data if not path.exists()]:
         raise UnusableData(f"there is no folder or file at {missing[0]}")
     require_train_extra("Training")
