@@ -11,7 +11,7 @@ from alexserve import Classifier
 from alexserve.engine.backends.alexnet.cpu import CpuBackend, cpu_graphs
 from alexserve.engine.backends.alexnet.gpu import GpuBackend
 from alexserve.engine.backends.interface import Passes
-from alexserve.engine.backends.sessions import Session, choose_device
+from alexserve.engine.backends.sessions import Session
 from alexserve.engine.probabilities import mean_of_crops
 from alexserve.export.exporter import export
 from alexserve.export.synthetic_images import synthetic_images
@@ -21,20 +21,14 @@ from alexserve.model.architecture import PRESETS
 from alexserve.workflows.training import train
 from tests.conftest import untrained_checkpoint
 from tests.support.class_folders import HASTY, TINTS, recipe_file, tinted, write_classes
+from tests.support.gpu import DEVICES, on_a_gpu
 from tests.support.images import photo
 from tests.support.narrow import narrow_checkpoint
 from tests.support.processes import serving
 from tests.support.reference import by_index, distance, torch_probabilities
 
-_DEVICE, _REASON = choose_device("auto")
-ON_A_GPU = [pytest.mark.gpu, pytest.mark.skipif(_DEVICE != "cuda", reason=_REASON)]
-DEVICES = ["cpu", pytest.param("cuda", marks=ON_A_GPU)]
 IMAGES = synthetic_images(5, seed=3)
 TOLERANCES = {"fp32": 1e-4, "fp16": 0.005}
-
-
-def on_a_gpu(test):
-    return ON_A_GPU[0](ON_A_GPU[1](test))
 
 
 def parts(checkpoint):
