@@ -217,4 +217,5 @@ def _opened(path: Path) -> Iterator[BufferedReader]:
 
 def weights_in(onnx_model: bytes) -> Weights:
     initializers = onnx.load_from_string(onnx_model).graph.initializer
+    del onnx_model  # or there would be three copies of the weights at once
     return {tensor.name: numpy_helper.to_array(tensor) for tensor in initializers}

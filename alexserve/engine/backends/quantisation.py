@@ -15,8 +15,10 @@ Int8Weights = NDArray[np.int8]
 
 def quantise_dense(weight: Floats) -> tuple[Int8Weights, Floats]:
     scale = _scales(weight)
-    scaled = weight / scale[:, None]
-    return np.rint(scaled, out=scaled).astype(np.int8), scale
+    levels = np.empty(weight.shape, np.int8)
+    for row, values in enumerate(weight):  # all at once would need a second copy in float
+        levels[row] = np.rint(values / scale[row])
+    return levels, scale
 
 
 def quantise_kernels(weight: Floats, least_scale: Floats) -> tuple[Int8Weights, Floats]:

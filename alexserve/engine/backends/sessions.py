@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from functools import cache
+from pathlib import Path
 from typing import Final, TypeAlias
 
 import numpy as np
@@ -29,7 +30,7 @@ class Session:
 
     def __init__(
         self,
-        onnx_model: bytes,
+        onnx_model: bytes | Path,
         device: Device,
         guard_int8: bool = False,
         threads: int = 1,
@@ -41,13 +42,11 @@ class Session:
         `threads` includes the calling thread. `fp16` means that all of the graph's multiplications are in fp16.
         `cpu_fallback` lets a GPU session run on the CPU any node that CUDA lacks.
         """
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        options.log_severity_level = ONLY_FATAL_MESSAGES
+        options = _options(guard_int8, threads)
         # Memory patterns allocate an extra block for each input shape, which wastes GPU memory.
         options.enable_mem_pattern = device == "cpu"
-        options.add_session_config_entry("session.x64quantprecision", str(int(guard_int8)))
-        options.add_session_config_entry("session.force_spinning_stop", "1")  # free the cores between runs
+        if isinstance(onnx_model, Path):  # an arena would keep the memory in which the weights were packed again
+            options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
         options.add_session_config_entry(
             "session.disable_cpu_ep_fallback", str(int(device == "cuda" and not cpu_fallback))
         )
@@ -78,6 +77,31 @@ class Session:
             self._session.run_with_iobinding(binding)
             kept, *fetched = binding.get_outputs()
             return kept, [each.numpy().copy() for each in fetched]
+
+
+def save_for_sharing(source: Path, target: Path, guard_int8: bool) -> None:
+    """Save a CPU graph with its weights beside it, both plain and packed for this CPU. Sessions map them into memory.
+
+    A session packs the plain weights again, and takes the saved ones only if they hash the same. So a CPU that packs
+    differently gets a copy of its own, and still the right answers. Raises `InferenceFailed`.
+    """
+    options = _options(guard_int8, threads=1)
+    # The levels above this one rewrite the graph for the CPU at hand, so they are left to each session.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.add_session_config_entry("session.optimized_model_external_initializers_file_name", f"{target.stem}.data")
+    options.add_session_config_entry("session.save_external_prepacked_constant_initializers", "1")
+    with _as_inference_failed():
+        options.optimized_model_filepath = str(target)
+        onnxruntime.InferenceSession(source, options, [_PROVIDERS["cpu"]], enable_fallback=False)
+
+
+def _options(guard_int8: bool, threads: int) -> onnxruntime.SessionOptions:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = ONLY_FATAL_MESSAGES
+    options.add_session_config_entry("session.x64quantprecision", str(int(guard_int8)))
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # free the cores between runs
+    return options
 
 
 def _cuda_options(fp16: bool) -> dict[str, str]:

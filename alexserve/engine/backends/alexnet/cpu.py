@@ -1,6 +1,7 @@
 """The CPU backend. Each thread runs the convolutions of the image it decoded. The memory-bound head is batched."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Final, get_args
 
 import numpy as np
@@ -13,14 +14,11 @@ from alexserve.images.preprocessing import Pixels
 from alexserve.model.architecture import Weights
 from alexserve.options import CropCount, Precision
 
-Graphs = Iterator[bytes]
-"""The convolutions for each crop count, then the head."""
-
 _MAX_THREADS_FOR_ONE_IMAGE: Final = 8
 
 
-def cpu_graphs(spec: AlexNetSpec, weights: Weights, ranges: Mapping[str, float] | None) -> Graphs:
-    """Build int8 graphs if activation `ranges` are given, and fp32 graphs otherwise."""
+def cpu_graphs(spec: AlexNetSpec, weights: Weights, ranges: Mapping[str, float] | None) -> Iterator[bytes]:
+    """The convolutions for each crop count, then the head: in int8 if activation `ranges` are given, else in fp32."""
     architecture, preprocessing = spec.architecture, spec.preprocessing
     for crops in get_args(CropCount):
         if ranges:
@@ -33,13 +31,14 @@ def cpu_graphs(spec: AlexNetSpec, weights: Weights, ranges: Mapping[str, float] 
 class CpuBackend(AlexNetBackend):
     max_head_rows = 256
 
-    def __init__(self, spec: AlexNetSpec, precision: Precision, onnx_graphs: Graphs, threads: int = 1) -> None:
+    def __init__(
+        self, spec: AlexNetSpec, precision: Precision, onnx_graphs: Iterable[bytes | Path], threads: int = 1
+    ) -> None:
         super().__init__(spec, "cpu", precision)
         guard = precision == "int8" and int8_saturates()
-        # A multi-threaded session needs another copy of the weights. In fp32 that is too much memory for the gain.
-        threads = min(threads, _MAX_THREADS_FOR_ONE_IMAGE) if precision == "int8" else 1
+        threads = min(threads, _MAX_THREADS_FOR_ONE_IMAGE)
 
-        def sessions(graph: bytes) -> dict[bool, Session]:
+        def sessions(graph: bytes | Path) -> dict[bool, Session]:
             """Keyed by `all_cores`: a single-threaded session, and a multi-threaded one for a lone request."""
             single = Session(graph, "cpu", guard)
             return {False: single, True: Session(graph, "cpu", guard, threads) if threads > 1 else single}

@@ -1,68 +1,143 @@
-"""A disk cache of recent models' int8 graphs. Building them is the slowest and most memory-hungry part of startup.
+"""A disk cache of recent models' CPU graphs. Every session of every process maps the same weights into memory.
 
-A cache that is missing, damaged or read-only costs only time.
+It also saves building the graphs, which is the slowest and most memory-hungry part of startup. Where the cache folder
+cannot be written, the system's temporary folder stands in.
 """
 
 import hashlib
 import inspect
 import logging
-from collections.abc import Sequence
-from io import BytesIO
+import os
+import platform
+import shutil
+import stat
+import sys
+import tempfile
+import zlib
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Final
-from zipfile import ZipFile
 
-from alexserve.engine.backends import graph_builder, quantisation
+import onnxruntime
+from filelock import FileLock
+
+from alexserve.engine.backends import graph_builder, quantisation, sessions
 from alexserve.engine.backends.alexnet import cpu, feature_maps, graphs, int8_graphs
-from alexserve.errors import NoCache
+from alexserve.errors import InferenceFailed, NoCache
 from alexserve.images import preprocessing
 from alexserve.manifest import Manifest
 from alexserve.model import architecture
-from alexserve.storage import cache_folder, replace_files
+from alexserve.options import Precision
+from alexserve.storage import cache_folder
 
 log = logging.getLogger(__name__)
 
-BUILDERS: Final = (architecture, cpu, feature_maps, graph_builder, graphs, int8_graphs, preprocessing, quantisation)
+BUILDERS: Final = (
+    architecture,
+    cpu,
+    feature_maps,
+    graph_builder,
+    graphs,
+    int8_graphs,
+    preprocessing,
+    quantisation,
+    sessions,
+)
 """The modules that the graphs come from. A test checks that none is missing."""
 
 # Read now, because an upgrade may replace the files while this process still runs the old code.
 _CODE_HASH: Final = hashlib.sha256(b"".join(Path(inspect.getfile(each)).read_bytes() for each in BUILDERS)).hexdigest()
 _MAX_ENTRIES: Final = 8
+_CHECKSUMS: Final = "checksums"
+_PRIVATE: Final = 0o700  # because the weights may be private
+_MAX_WAIT_SECONDS: Final = 120
 
 
-def load_graphs(manifest: Manifest) -> list[bytes] | None:
-    try:
-        path = _entry_path(manifest)
-        if path.is_file():
-            with ZipFile(path) as archive:
-                if archive.comment == _checksums(path, archive):
-                    return [archive.read(member) for member in archive.infolist()]
-    except Exception as error:  # zipfile and its codecs report damage with many exception types
-        log.debug("Not using the cached graphs: %s", error)
+def cached_graphs(
+    manifest: Manifest, precision: Precision, guard_int8: bool, build: Callable[[], Iterable[bytes]]
+) -> list[Path] | None:
+    """The files of the graphs that `build` gives, in order. None if there is nowhere to write them."""
+    # The name hashes everything that the graphs depend on. The manifest includes the hash of the weights.
+    runtime = f"{_CODE_HASH} {onnxruntime.__version__} {platform.machine()} {precision} {guard_int8}"
+    name = hashlib.sha256((runtime + manifest.model_dump_json(exclude={"calibration"})).encode()).hexdigest()
+    for folder in (_users_folder, _temporary_folder):
+        try:
+            if not _is_sound(entry := folder() / name):
+                entry.parent.mkdir(_PRIVATE, parents=True, exist_ok=True)
+                # Workers start together. One builds and the rest wait, so that they all map the same files.
+                with FileLock(entry.parent / ".lock", _MAX_WAIT_SECONDS):
+                    if not _is_sound(entry):
+                        _write(entry, build(), guard_int8)
+                        _remove_old_entries(entry.parent)
+            return sorted(entry.glob("*.onnx"))
+        except (OSError, NoCache, InferenceFailed) as error:
+            log.debug("Not caching the graphs: %s", error)
     return None
 
 
-def store_graphs(manifest: Manifest, onnx_graphs: Sequence[bytes]) -> None:
+def _users_folder() -> Path:
+    return cache_folder() / "graphs"
+
+
+def _temporary_folder() -> Path:
+    if sys.platform == "win32":  # each user has a temporary folder of their own
+        return Path(tempfile.gettempdir(), "alexserve-graphs")
+    folder = Path(tempfile.gettempdir(), f"alexserve-graphs-{os.getuid()}")
+    folder.mkdir(_PRIVATE, exist_ok=True)
+    status = folder.lstat()
+    if status.st_uid != os.getuid() or not stat.S_ISDIR(status.st_mode) or status.st_mode & 0o077:
+        raise NoCache(f"{folder} is not this user's private folder")
+    return folder
+
+
+def _write(entry: Path, onnx_graphs: Iterable[bytes], guard_int8: bool) -> None:
+    """The checksums come last, so an entry that a crash cuts short is just a damaged one."""
+    _remove(entry)  # running processes may have mapped the old files, so those are never overwritten
+    entry.mkdir()
     try:
-        path = _entry_path(manifest)
-        with ZipFile(content := BytesIO(), "w") as archive:
-            for position, onnx_model in enumerate(onnx_graphs):
-                archive.writestr(f"{position}.onnx", onnx_model)
-            archive.comment = _checksums(path, archive)
-        path.parent.mkdir(0o700, parents=True, exist_ok=True)  # the weights may be private
-        replace_files(path.parent, {path.name: content.getvalue()})
-        for old in sorted(path.parent.glob("*.zip"), key=lambda each: each.stat().st_mtime)[:-_MAX_ENTRIES]:
-            old.unlink(missing_ok=True)
-    except (OSError, NoCache) as error:
-        log.debug("Not caching the graphs: %s", error)
+        # Write them all first, which frees the memory that building took.
+        sources = [_written(entry / f"{position}.source", graph) for position, graph in enumerate(onnx_graphs)]
+        for source in sources:
+            sessions.save_for_sharing(source, source.with_suffix(".onnx"), guard_int8)
+            source.unlink()
+        (entry / _CHECKSUMS).write_bytes(_checksums(entry))
+    except BaseException:
+        _remove(entry)
+        raise
 
 
-def _entry_path(manifest: Manifest) -> Path:
-    """The name hashes everything that the graphs depend on. The manifest includes the hash of the weights."""
-    inputs = _CODE_HASH + manifest.model_dump_json(exclude={"calibration"})
-    return cache_folder() / "graphs" / f"{hashlib.sha256(inputs.encode()).hexdigest()}.zip"
+def _written(path: Path, content: bytes) -> Path:
+    path.write_bytes(content)
+    return path
 
 
-def _checksums(path: Path, archive: ZipFile) -> bytes:
-    """Identifies the entry and its graphs, in order. zipfile then checks each graph's CRC as it is read."""
-    return " ".join([path.stem, *(f"{member.file_size}:{member.CRC}" for member in archive.infolist())]).encode()
+def _is_sound(entry: Path) -> bool:
+    try:
+        return (entry / _CHECKSUMS).read_bytes() == _checksums(entry)
+    except OSError:
+        return False
+
+
+def _checksums(entry: Path) -> bytes:
+    files = sorted(path for path in entry.iterdir() if path.name != _CHECKSUMS)
+    return b" ".join(map(os.fsencode, [entry.name, *(f"{path.name}:{_crc32(path)}" for path in files)]))
+
+
+def _crc32(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        while block := file.read(2**18):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
+
+
+def _remove_old_entries(folder: Path) -> None:
+    for old in sorted(folder.glob("[0-9a-f]" * 64 + "*"), key=lambda each: each.stat().st_mtime)[:-_MAX_ENTRIES]:
+        _remove(old)
+
+
+def _remove(entry: Path) -> None:
+    if entry.is_dir():
+        shutil.rmtree(entry, ignore_errors=True)
+    else:
+        entry.unlink(missing_ok=True)  # earlier releases kept each entry in one file
