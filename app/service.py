@@ -47,10 +47,10 @@ class Service:
     def __init__(self, engine: Engine, settings: Settings) -> None:
         self.engine = engine
         self.settings = settings
-        self.admission = Admission(settings)
+        self.admission = Admission(settings, engine.ledger.queued_bytes)
         self.uploads = UploadReader(settings.max_images)
         self.records = PredictionRecords()
-        self.capture = Capture(settings.capture, settings) if settings.capture else None
+        self.capture = Capture(settings.capture, settings, engine.ledger.capture_bytes) if settings.capture else None
 
     def with_default_crops(self, request: Request, options: Options) -> Options:
         """Applies --crops, unless the request has its own choice."""
@@ -95,7 +95,7 @@ class Service:
 
     def require_ready(self) -> None:
         """May run a model, so do not call it on the event loop."""
-        if not self.engine.is_working():
+        if self.engine.ledger.failing.total or not self.engine.is_working():
             raise NotReady("a model keeps failing, or inference is stuck: the server's log has the cause")
 
     def _record(self, task: Task[object], images: Sequence[NamedImage], answers: Sequence[object]) -> None:

@@ -24,6 +24,7 @@ from alexserve.engine.tasks import Answer, ImageOutput, Task
 from alexserve.errors import AlexserveError, InferenceFailed, UnknownModel
 from alexserve.images.decoding import Decoded, Decoder, ImageSource, Preview
 from alexserve.images.preprocessing import Box
+from alexserve.ledger import Ledger
 from alexserve.options import MAX_MEGAPIXELS, DeviceChoice, PrecisionChoice
 
 log = logging.getLogger(__name__)
@@ -80,8 +81,10 @@ class Engine:
         precision: PrecisionChoice = "auto",
         threads: int | None = None,
         max_megapixels: float = MAX_MEGAPIXELS,
+        ledger: Ledger | None = None,
     ) -> None:
-        """`folders` maps model names to folders. The first is the default model."""
+        """`folders` maps model names to folders. The first is the default model. Workers share a `ledger`."""
+        self.ledger = ledger or Ledger()
         self.device, self.device_reason = choose_device(device)
         self.threads = threads or int(cpu_count())  # unlike os.cpu_count, loky respects a container's quota
         self.models: dict[str, LoadedModel] = {}
@@ -89,10 +92,11 @@ class Engine:
         for name, folder in folders.items():
             self.load(name, folder)
         self.observer = Observer()
-        self.decoder = Decoder(max_megapixels)
+        self.decoder = Decoder(max_megapixels, self.ledger)
         self._failed_models: weakref.WeakSet[LoadedModel] = weakref.WeakSet()
         limit = _CONCURRENT_GPU_BATCHES if self.device == "cuda" else None
-        self._lanes = Lanes(lambda: Batcher(self._prepare, self._run_batch, _ReadyJob.batch_share, self.threads, limit))
+        steps = (self._prepare, self._run_batch, _ReadyJob.batch_share)
+        self._lanes = Lanes(lambda: Batcher(*steps, self.threads, limit, self.ledger.unfinished_images))
 
     def load(self, name: str, folder: Path) -> LoadedModel:
         """Load and warm a model, and only then give it the name. Tasks that were made earlier keep their model."""
@@ -159,6 +163,11 @@ class Engine:
         """Stop the threads after their current steps, and cancel pending work. With `drain`, finish it first."""
         self._lanes.close(drain)
 
+    @property
+    def _has_one_image(self) -> bool:
+        """Whether the calling thread has the only unfinished image of any worker. It is only a hint."""
+        return self.ledger.unfinished_images.total == 1
+
     def _submit(self, task: Task[Any] | None, images: Sequence[NamedImage], seconds: float) -> Future[list[Any]]:
         now = time.perf_counter()
         return self._lanes.submit([_Job(task, image, now) for image in images], seconds)
@@ -186,7 +195,7 @@ class Engine:
             preprocessing = model.backend.preprocessing
             pixels, square = source if isinstance(source, Decoded) else self.decoder.decode(source, preprocessing)
         with self._stage("convolutions", model):
-            prepared = model.backend.prepare(pixels, task.passes.crops, self._lanes.has_one_item)
+            prepared = model.backend.prepare(pixels, task.passes.crops, self._has_one_image)
         return _ReadyJob(task, filename, square, prepared)
 
     def _run_batch(self, batch: list[_ReadyJob]) -> list[Any]:
@@ -198,7 +207,7 @@ class Engine:
         for (model, passes), group in groups.items():
             prepared, seeds = zip(*((each.prepared, each.task.seed) for each in group.values()), strict=True)
             with self._stage("head", model):
-                outputs = model.backend.run_batch(prepared, passes, seeds, self._lanes.has_one_item)
+                outputs = model.backend.run_batch(prepared, passes, seeds, self._has_one_image)
             self.observer.batch_ran(len(group))
             for (position, ready), output in zip(group.items(), outputs, strict=True):
                 answers[position] = ready.task.answer(ImageOutput(ready.filename, ready.square, *output))

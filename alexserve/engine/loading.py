@@ -16,7 +16,7 @@ from alexserve.options import CropCount, Device, Precision, PrecisionChoice
 class LoadedModel:
     def __init__(self, name: str, folder: Path, device: Device, precision: PrecisionChoice, threads: int = 1) -> None:
         manifest = read_manifest(folder)
-        fastest = _fastest_precision(manifest, device, precision)
+        fastest = fastest_precision(manifest, device, precision)
         try:
             self.backend = _load_backend(folder, manifest, device, fastest, threads)
             self.backend.self_test()
@@ -37,7 +37,7 @@ class LoadedModel:
             self.calibrators = {fit.crops: Calibrator(calibration, fit) for fit in fits}
 
 
-def _fastest_precision(manifest: Manifest, device: Device, choice: PrecisionChoice) -> Precision:
+def fastest_precision(manifest: Manifest, device: Device, choice: PrecisionChoice) -> Precision:
     """A reduced precision is only used if it passed the export's check."""
     if choice == "auto" and device == "cuda" and manifest.fp16 and manifest.fp16.passed:
         return "fp16"

@@ -21,6 +21,7 @@ from alexserve.images.pixel_budget import BYTES_PER_PIXEL, PixelBudget, max_deco
 from alexserve.images.preprocessing import ALEXNET_PREPROCESSING, IMAGE_SIZE, Box, Pixels, Preprocessing
 from alexserve.images.resizing import resize
 from alexserve.images.streams import read_stream
+from alexserve.ledger import Ledger
 from alexserve.options import MAX_MEGAPIXELS
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image
@@ -84,9 +85,9 @@ class _Frame(NamedTuple):
 class Decoder:
     """Thread-safe. The large images being decoded at any moment total at most `max_megapixels`."""
 
-    def __init__(self, max_megapixels: float = MAX_MEGAPIXELS) -> None:
+    def __init__(self, max_megapixels: float = MAX_MEGAPIXELS, ledger: Ledger | None = None) -> None:
         self._max_pixels = round(max_megapixels * 1e6)
-        self._budget = PixelBudget(self._max_pixels)
+        self._budget = PixelBudget(self._max_pixels, ledger)
 
     def decode(self, source: ImageSource, preprocessing: Preprocessing = ALEXNET_PREPROCESSING) -> Decoded:
         """The square that the crops are cut from. Raises `UnreadableImage` or `TooLarge`."""

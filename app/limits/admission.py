@@ -12,17 +12,18 @@ from starlette.types import Receive, Scope, Send
 from alexserve.app.errors import CallerLeft, Overloaded, UploadStalled
 from alexserve.app.settings import Settings
 from alexserve.errors import TooLarge
+from alexserve.ledger import Tally
 
 _MIN_BYTES_PER_SECOND: Final = 4000
 _REPLY_PIECE_BYTES: Final = 64 * 1024
 
 
 class Admission:
-    """The budget's running total. Only the event loop uses it, so it needs no lock."""
+    """The budget's running total, over all workers."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, held_bytes: Tally | None = None) -> None:
         self.settings = settings
-        self.held_bytes = 0
+        self.held_bytes = held_bytes or Tally()
 
     @contextmanager
     def reserve(self) -> Iterator["Reservation"]:
@@ -30,7 +31,7 @@ class Admission:
         try:
             yield reservation
         finally:
-            self.held_bytes -= reservation.held_bytes
+            reservation.release(reservation.held_bytes)
 
 
 class Reservation:
@@ -48,7 +49,7 @@ class Reservation:
     def count(self, size: int) -> None:
         """Like `hold`, but never refuses. For memory that is already allocated."""
         self.held_bytes += size
-        self._admission.held_bytes += size
+        self._admission.held_bytes.add(size)
 
     def release(self, size: int) -> None:
         self.count(-size)
@@ -82,8 +83,9 @@ class Reservation:
             raise TooLarge(f"{subject} is over the limit of {self._settings.max_request_mb:g} MB")
 
     def _require_room(self, size: int) -> None:
-        alone = self._admission.held_bytes == self.held_bytes  # never refuse the only request: a retry cannot help
-        if not alone and self._admission.held_bytes + size > self._settings.max_queued_mb * 1e6:
+        total = self._admission.held_bytes.total
+        alone = total == self.held_bytes  # never refuse the only request: a retry cannot help
+        if not alone and total + size > self._settings.max_queued_mb * 1e6:
             limit = f"{self._settings.max_queued_mb:g} MB"
             raise Overloaded(f"the server's queue is full, at its limit of {limit}: try again shortly")
 

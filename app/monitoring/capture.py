@@ -18,6 +18,7 @@ from alexserve.app.settings import Settings
 from alexserve.engine.results import Result
 from alexserve.engine.tasks import Task
 from alexserve.images.formats.detection import HEAD_SIZE, format_of
+from alexserve.ledger import Tally
 from alexserve.sorting import folder_name, is_unsure
 from alexserve.storage import replace_files
 
@@ -45,25 +46,25 @@ class _Upload(NamedTuple):
 class Capture:
     """One thread does all the writing. If it falls behind or fails, uploads are dropped, and no request notices."""
 
-    def __init__(self, folder: Path, settings: Settings) -> None:
+    def __init__(self, folder: Path, settings: Settings, waiting_bytes: Tally | None = None) -> None:
         self.outcomes = dict.fromkeys(("saved", "duplicate", "full", "failed", "dropped"), 0)
         self._folder = _CappedFolder(folder, settings.max_capture_mb)
         self._min_probability = settings.capture_below
         self._waiting: SimpleQueue[_Upload] = SimpleQueue()
-        self._bytes_queued = self._bytes_done = 0  # each has one writer, so they need no lock
+        self._waiting_bytes = waiting_bytes or Tally()
         self._problem: str | None = None
         threading.Thread(target=self._work, name="alexserve-capture", daemon=True).start()
 
     def offer(self, task: Task[object], file: bytes, result: Result) -> None:
         if not is_unsure(result, self._min_probability):
             return
-        if self._bytes_queued - self._bytes_done > _MAX_WAITING_BYTES:
+        if self._waiting_bytes.total > _MAX_WAITING_BYTES:
             self.outcomes["dropped"] += 1
             return
         model = task.model
         context = {"time": datetime.now(UTC), "model": model.name, "version": model.version, "crops": task.passes.crops}
         upload = _Upload(file, result, model.labels, context)
-        self._bytes_queued += upload.memory
+        self._waiting_bytes.add(upload.memory)
         self._waiting.put(upload)
 
     def _work(self) -> None:
@@ -81,7 +82,7 @@ class Capture:
         if outcome != "duplicate":
             self._problem = problem
         self.outcomes[outcome] += 1
-        self._bytes_done += upload.memory
+        self._waiting_bytes.add(-upload.memory)
 
     def _save(self, upload: _Upload) -> str:
         stem = hashlib.sha256(upload.file).hexdigest()[:20]

@@ -42,7 +42,7 @@ class Metrics(Observer):
         depth = Gauge("alexserve_queue_depth", "Images waiting for a thread or a core.", registry=registry)
         depth.set_function(lambda: service.engine.queue_depth)
         held = Gauge("alexserve_queued_bytes", "Bytes counted against --max-queued-mb.", registry=registry)
-        held.set_function(lambda: service.admission.held_bytes)
+        held.set_function(lambda: service.admission.held_bytes.own)
 
     def snapshot(self) -> Snapshot:
         """This worker's."""

@@ -1,6 +1,7 @@
 """A thread pool that prepares items one at a time, then runs them in batches across requests."""
 
 import contextlib
+import math
 import threading
 import time
 import traceback
@@ -14,6 +15,7 @@ from typing import Final, Generic, NamedTuple, TypeVar
 
 from alexserve.engine.scheduling.fair_queue import FairQueue
 from alexserve.errors import AlexserveError
+from alexserve.ledger import Tally
 
 Item = TypeVar("Item")
 Prepared = TypeVar("Prepared")
@@ -56,7 +58,9 @@ class Batcher(Generic[Item, Prepared, Answer]):
         batch_share: Callable[[Prepared], float],
         threads: int,
         batches_at_once: int | None = None,
+        all_unfinished: Tally | None = None,
     ) -> None:
+        """`batches_at_once` is for batches that run on a GPU. The workers busy in `all_unfinished` divide `threads`."""
         self.waiting: FairQueue[_Request[Answer], tuple[int, Item]] = FairQueue()
         self.unfinished = 0
         """How many items are queued, held for a batch or being processed."""
@@ -67,11 +71,12 @@ class Batcher(Generic[Item, Prepared, Answer]):
         self._requests: dict[Future[list[Answer | Exception]], _Request[Answer]] = {}
         self._held: list[_Held[Prepared, Answer]] = []
         self._batches_at_once = batches_at_once or threads
+        self._batches_take_cores = not batches_at_once
+        self._all_unfinished = all_unfinished or Tally()
         self._running_batches = 0
         self._closed = False
-        self._threads = [threading.Thread(target=self._work, name="alexserve", daemon=True) for _ in range(threads)]
-        for thread in self._threads:
-            thread.start()
+        self._max_threads = threads
+        self._threads = [self._start_thread()]  # the others start when there is work for them
 
     def submit(self, items: Sequence[Item], cost: float = 1) -> Future[list[Answer | Exception]]:
         """Return a future of the outcomes, in order. `cost` covers all the items. Cancelling drops unstarted ones."""
@@ -86,10 +91,12 @@ class Batcher(Generic[Item, Prepared, Answer]):
                 raise RuntimeError("threads do not survive a fork: make the Classifier in the process that uses it")
             if not self.unfinished:
                 self.last_progress = time.monotonic()
-            self.unfinished += len(items)
+            while len(self._threads) < min(self._max_threads, self.unfinished + len(items)):
+                self._threads.append(self._start_thread())
+            self._count_unfinished(len(items))
             self._requests[request.future] = request
             self.waiting.add(request, enumerate(items), cost / len(items))
-            self._condition.notify(len(items))
+            self._wake_threads()
         request.future.add_done_callback(self._on_request_done)
         return request.future
 
@@ -115,9 +122,22 @@ class Batcher(Generic[Item, Prepared, Answer]):
             request = self._requests.pop(future)
             if future.cancelled():
                 kept = [held for held in self._held if held.request is not request]
-                self.unfinished -= self.waiting.remove(request) + len(self._held) - len(kept)
+                self._count_unfinished(len(kept) - len(self._held) - self.waiting.remove(request))
                 self._held = kept
                 self._condition.notify_all()
+
+    def _start_thread(self) -> threading.Thread:
+        thread = threading.Thread(target=self._work, name="alexserve", daemon=True)
+        thread.start()
+        return thread
+
+    def _free_cores(self) -> int:
+        share = math.ceil(self._max_threads / (len(self._all_unfinished.nonzero) or 1))
+        return share - self.preparing - self._running_batches * self._batches_take_cores
+
+    def _wake_threads(self) -> None:
+        if steps := bool(self._held) + len(self.waiting):
+            self._condition.notify(min(steps, self._free_cores()))
 
     def _work(self) -> None:
         while step := self._next_step():
@@ -128,14 +148,17 @@ class Batcher(Generic[Item, Prepared, Answer]):
         with self._condition:
             while True:
                 may_run_batch = self._running_batches < self._batches_at_once
-                if self._held and may_run_batch and self._batch_is_due():
+                has_core = self._free_cores() > 0
+                if has_core and self._held and may_run_batch and self._batch_is_due():
                     batch = self._take_batch()
                     self._running_batches += 1
-                    self._condition.notify(bool(self._held) + len(self.waiting))
+                    self._wake_threads()
                     return partial(self._process_batch, batch)
-                if self.waiting and (may_run_batch or not self._batch_is_full()):
+                if has_core and self.waiting and (may_run_batch or not self._batch_is_full()):
                     self.preparing += 1
-                    return partial(self._prepare_item, *self.waiting.pop())
+                    step = partial(self._prepare_item, *self.waiting.pop())
+                    self._wake_threads()  # another worker may have freed its cores
+                    return step
                 if self._closed and not self.waiting:
                     self._condition.notify_all()
                     return None
@@ -178,8 +201,12 @@ class Batcher(Generic[Item, Prepared, Answer]):
         for held, outcome in zip(batch, outcomes, strict=True):
             self._record_outcome(held.request, held.position, outcome)
 
+    def _count_unfinished(self, items: int) -> None:
+        self.unfinished += items
+        self._all_unfinished.add(items)
+
     def _count_finished(self, items: int) -> None:
-        self.unfinished -= items
+        self._count_unfinished(-items)
         self.last_progress = time.monotonic()
 
     def _outcomes(self, batch: list[Prepared]) -> Sequence[Answer | Exception]:

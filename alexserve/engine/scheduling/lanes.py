@@ -49,11 +49,6 @@ class Lanes(Generic[Item, Prepared, Answer]):
         return [lane.batcher for lane in self._lanes]
 
     @property
-    def has_one_item(self) -> bool:
-        """Whether the calling thread has the only unfinished item. It is only a hint, so it takes no lock."""
-        return sum(lane.batcher.unfinished for lane in self._lanes) == 1
-
-    @property
     def is_stuck(self) -> bool:
         """Whether a lane has work, and has finished none of it for far longer than it should take."""
         return any(
