@@ -34,26 +34,28 @@ class ColourConverter:
         self._transform = _to_srgb(image, self._mode)
 
     def convert(self, part: Image.Image) -> Image.Image:
-        """Returns sRGB, with white behind any transparency. Plain grey stays L and RGBX stays RGBX, to save time."""
-        if part.mode == "RGBX" and not self._transform:
-            return part
+        """Returns sRGB, with white behind any transparency. Plain grey stays L, to save time."""
         opacity = None
         if part.mode in _DEEP_GREY_MODES:
             part = _grey_to_8_bits(part, *_black_and_white(self._image))
         elif part.has_transparency_data:
-            part = opacity = part.convert(f"{self._mode}A")
+            if part.mode != f"{self._mode}A":
+                part = part.convert(f"{self._mode}A")
+            opacity = part.getchannel("A")
         if part.mode != self._mode:
             part = part.convert(self._mode)
         if self._transform:
             part = self._transform.apply(part)
         elif part.mode == "CMYK":
             part = part.convert("RGB")
-        return Image.composite(part, Image.new(part.mode, part.size, "white"), opacity) if opacity else part
+        if opacity is None or opacity.getextrema() == (255, 255):  # screenshots have an alpha channel, but are opaque
+            return part
+        return Image.composite(part, Image.new(part.mode, part.size, "white"), opacity)
 
 
 def _to_srgb(image: Image.Image, mode: str) -> ImageCms.ImageCmsTransform | CicpTransform | None:
     profile, cicp = image.info.get("icc_profile"), image.info.get("cicp")
-    if isinstance(profile, bytes) and profile[36:40] == b"acsp":  # the ICC file signature
+    if isinstance(profile, bytes) and _is_icc(profile):
         if len(profile) > MAX_METADATA:
             raise TooLarge(f"the image's colour profile is over the limit of {MAX_METADATA / 1e6:.1f} MB")
         build = _transform if len(profile) <= _MAX_CACHED_PROFILE else _transform.__wrapped__
@@ -67,6 +69,15 @@ def _to_srgb(image: Image.Image, mode: str) -> ImageCms.ImageCmsTransform | Cicp
         sample = _grey_to_8_bits(sample, *_black_and_white(image))
     sample.info.pop("transparency", None)  # avoids a warning from Pillow when it converts a palette
     return CicpTransform(cicp, sample)
+
+
+def is_srgb(profile: bytes) -> bool:
+    """Whether RGB pixels with this ICC profile are known to need no conversion. The profile may be empty."""
+    return not _is_icc(profile) or (len(profile) <= _MAX_CACHED_PROFILE and _transform(profile, "RGB") is None)
+
+
+def _is_icc(profile: bytes) -> bool:
+    return profile[36:40] == b"acsp"  # the file signature
 
 
 def _black_and_white(image: Image.Image) -> tuple[int, int]:

@@ -14,7 +14,7 @@ from PIL import ExifTags, Image
 
 from alexserve.errors import AlexserveError, TooLarge, UnreadableImage, one_line
 from alexserve.images.formats.detection import HEAD_SIZE, READERS, format_of, why_unreadable
-from alexserve.images.formats.reader import ImageFile, Reader, TooManyParts, require_bytes
+from alexserve.images.formats.reader import ImageFile, Raster, Reader, TooManyParts, require_bytes, size_of
 from alexserve.images.formats.tiff_tags import exif_orientation
 from alexserve.images.isolation import run_in_subprocess
 from alexserve.images.pixel_budget import BYTES_PER_PIXEL, PixelBudget, max_decode_bytes
@@ -71,7 +71,7 @@ class Preview(NamedTuple):
 
 
 class _Frame(NamedTuple):
-    image: Image.Image
+    image: Raster
     orientation: _Orientation
     size: tuple[int, int]
     """The size as stored in the file. For a JPEG, `image` may be `reduction` times smaller, rounded up."""
@@ -201,10 +201,11 @@ def _translate_errors(subject: str) -> Iterator[None]:
 def _load_and_render(reader: Reader, render: Callable[[_Frame], _Output]) -> _Output:
     image = reader.load()
     try:
-        size = image.size if reader.reduction == 1 else reader.size
+        size = size_of(image) if reader.reduction == 1 else reader.size
         return render(_Frame(image, _ORIENTATIONS.get(reader.orientation, _Orientation()), size, reader.reduction))
     finally:
-        image.close()  # frees the pixels even if a traceback keeps the image
+        if isinstance(image, Image.Image):
+            image.close()  # frees the pixels even if a traceback keeps the image
 
 
 def _central_square(preprocessing: Preprocessing, frame: _Frame) -> Decoded:

@@ -107,6 +107,25 @@ def test_a_reduced_size_jpeg_matches_a_full_decode(orientation, progressive):
     assert 0 < difference(decode(file), torchvision_square(ImageOps.exif_transpose(Image.open(BytesIO(file))))) < 0.6
 
 
+@pytest.mark.parametrize("has_profile", [False, True])
+@pytest.mark.parametrize(("size", "squash"), [((333, 500), False), ((500, 333), False), ((2400, 1000), True)])
+def test_an_srgb_jpeg_is_exactly_its_png(size, squash, has_profile):
+    """Only the JPEG reaches the resizer as an array. The largest size is resized in bands."""
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes() if has_profile else None
+    jpeg = encoded(scene(size=size), "JPEG", icc_profile=profile)
+    png = encoded(Image.open(BytesIO(jpeg)), icc_profile=None, compress_level=0)
+    ours, twin = (Decoder().decode(file, Preprocessing(squash=squash)).pixels for file in (jpeg, png))
+    assert np.array_equal(ours, twin)
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA"])
+def test_one_transparent_pixel_in_an_opaque_image_is_white(mode):
+    image = Image.new(mode, (256, 256), "black")
+    assert not decode(encoded(image)).any()
+    image.putpixel((7, 9), (0,) * len(mode))
+    assert np.argwhere(decode(encoded(image)).all(axis=2)).tolist() == [[9, 7]]
+
+
 @pytest.mark.parametrize("file_format", ["PNG", "WEBP", "TIFF", "AVIF", "HEIF"])
 def test_transparency_is_on_white(file_format):
     options, tolerance = SAVED_AS[file_format]

@@ -9,11 +9,13 @@ from typing import Final
 
 import numpy as np
 import simplejpeg  # type: ignore[import-untyped]
+from numpy.typing import NDArray
 from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile
 
 from alexserve.errors import TooLarge, UnreadableImage
-from alexserve.images.formats.reader import MAX_METADATA, ImageFile, Reader, loaded, require_bytes
+from alexserve.images.colour import is_srgb
+from alexserve.images.formats.reader import MAX_METADATA, ImageFile, Raster, Reader, loaded, require_bytes
 from alexserve.images.formats.tiff_tags import exif_orientation
 from alexserve.images.preprocessing import IMAGE_SIZE
 
@@ -113,26 +115,33 @@ class JpegReader(Reader):
         if any(unfinished.values()):
             raise EOFError("its last scans are missing")
 
-    def load(self) -> Image.Image:
+    def load(self) -> Raster:
         (stream := BytesIO()).write(self._header)
         self.file.copy(self._start, self.coded_bytes, stream)
         if self.file.at(self._start + max(0, self.coded_bytes - 1024), 1024) == bytes(1024):
             # An interrupted download can leave zeros, which would decode as pixels.
             stream.seek(stream.truncate(len(stream.getvalue().rstrip(b"\0"))))
         stream.write(_END)  # viewers accept a file with no end marker, but libjpeg does not
-        image = self._decode(stream.getvalue())
+        profile = self._icc_profile()
+        image = self._decode(stream.getvalue(), as_array=self._mode == "RGBX" and is_srgb(profile))
+        if isinstance(image, Image.Image) and profile:
+            image.info["icc_profile"] = profile
         self.orientation = exif_orientation(b"".join(self.file.at(*part) for part in self._exif[:16]))
+        return image
+
+    def _icc_profile(self) -> bytes:
+        """Empty if there is none, or if a part of it is missing."""
         if 0 < len(self._profile) < 256 and sum(length for _, length in self._profile) <= MAX_METADATA:
             parts = sorted(self.file.at(*part) for part in self._profile)  # each starts with its index, then the count
             if parts[0][1] == len(parts):
-                image.info["icc_profile"] = b"".join(part[2:] for part in parts)
-        return image
+                return b"".join(part[2:] for part in parts)
+        return b""
 
-    def _decode(self, data: bytes) -> Image.Image:
+    def _decode(self, data: bytes, as_array: bool) -> Raster:
         """Tries simplejpeg first: Pillow hides libjpeg's warnings, and silently fills in a truncated image."""
         if self._kind != _LOSSLESS:
             try:
-                return self._decode_strictly(data)
+                return self._decode_strictly(data, as_array)
             except ValueError as warning:
                 if self._has_many_scans and re.search("premature end|instead of RST", str(warning), re.IGNORECASE):
                     raise EOFError("a scan ends early") from warning
@@ -145,15 +154,16 @@ class JpegReader(Reader):
         image.draft(None, (self.size[0] // self.reduction, self.size[1] // self.reduction))
         return loaded(image)
 
-    def _decode_strictly(self, data: bytes) -> Image.Image:
+    def _decode_strictly(self, data: bytes, as_array: bool) -> Raster:
         width, height = (math.ceil(side / self.reduction) for side in self.size)
         min_width, min_height = (width, height) if self.reduction > 1 else (0, 0)
-        pixels = simplejpeg.decode_jpeg(data, self._colorspace, min_width=min_width, min_height=min_height)
+        colorspace = "RGB" if as_array else self._colorspace
+        pixels: NDArray[np.uint8] = simplejpeg.decode_jpeg(data, colorspace, min_width=min_width, min_height=min_height)
         if pixels.shape[:2] != (height, width):
             raise ValueError("simplejpeg chose another size")
         if self._mode == "CMYK":
             np.invert(pixels, out=pixels)  # Adobe stores inks inverted
-        return Image.frombuffer(self._mode, (width, height), pixels, "raw", self._mode, 0, 1)
+        return pixels if as_array else Image.frombuffer(self._mode, (width, height), pixels, "raw", self._mode, 0, 1)
 
 
 def _segments(file: ImageFile, position: int, end: int, bytes_per_part: int) -> Iterator[tuple[int, int, int]]:

@@ -11,10 +11,15 @@ from abc import ABC, abstractmethod
 from io import BytesIO, UnsupportedOperation
 from typing import BinaryIO, Final
 
+import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from alexserve.errors import TooLarge
 from alexserve.images.preprocessing import IMAGE_SIZE
+
+Raster = Image.Image | NDArray[np.uint8]
+"""A decoded image. An array is opaque sRGB, [height, width, 3], which reaches the resizer with fewer copies."""
 
 MAX_METADATA: Final = 1 << 24
 _MAX_PARTS: Final = 1 << 16
@@ -101,7 +106,7 @@ class Reader(ABC):
         """Runs the checks that need more than the header, before any memory is reserved."""
 
     @abstractmethod
-    def load(self) -> Image.Image: ...
+    def load(self) -> Raster: ...
 
     @property
     def pixels(self) -> int:
@@ -135,6 +140,10 @@ class Reader(ABC):
 def require_bytes(what: str, size: int, limit: int) -> None:
     if size > limit:
         raise TooLarge(f"{what} takes {size / 1e6:,.1f} MB, over the limit of {limit / 1e6:,.1f} MB")
+
+
+def size_of(image: Raster) -> tuple[int, int]:
+    return image.size if isinstance(image, Image.Image) else (image.shape[1], image.shape[0])
 
 
 def loaded(image: Image.Image) -> Image.Image:
