@@ -4,7 +4,7 @@ import subprocess
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from itertools import cycle, product
+from itertools import cycle, islice, product
 from pathlib import Path
 from typing import Final, get_args
 
@@ -21,7 +21,7 @@ from alexserve.images.preprocessing import CROPS
 from alexserve.options import CropCount, DeviceChoice, PredictOptions
 from alexserve.workflows.evaluating import evaluate
 
-MIXED_SIZES: Final = [1, 16, 3, 9, 4, 2, 13]
+MIXED_SIZES: Final = [1, 16, 3, 32, 9, 4, 23]
 MIXED_SAMPLES: Final = [2, 32, 100, 256, 1024] * 2
 
 
@@ -34,6 +34,10 @@ def rate(run: Callable[[int], object], sizes: Sequence[int], seconds: float) -> 
         run(size := next(upcoming))
         done += size
     return done / (time.perf_counter() - start)
+
+
+def decoded_photos(folder: Path, count: int) -> list[Decoded]:
+    return [Decoder().decode(path) for path in islice(cycle(find_images(folder)), count)]
 
 
 def plain_rate(engine: Engine, images: Sequence[Decoded], seconds: float) -> float:
@@ -60,7 +64,7 @@ def card(field: str) -> str:
 @click.option("--device", type=click.Choice(["cuda", "cpu"]), default="cuda", help="cpu is for testing this script.")
 @click.option("--seconds", default=3.0)
 def main(model: str, photos: Path, flowers: Path | None, device: DeviceChoice, seconds: float) -> None:
-    images = [Decoder().decode(path) for path, _ in zip(cycle(find_images(photos)), range(16), strict=False)]
+    images = decoded_photos(photos, 32)
     memory = (lambda: card("memory.used")) if device == "cuda" else (lambda: "none")
     with closing(Engine(find_models([model]), device)) as engine:
         backend, task = engine.model().backend, Predict(engine.model(), PredictOptions(crops=10))
@@ -81,7 +85,7 @@ def main(model: str, photos: Path, flowers: Path | None, device: DeviceChoice, s
             mixed = rate(batch, MIXED_SIZES, seconds)
             print(f"Mixed batch sizes: {mixed / expected:.0%} of their rates when kept apart. GPU memory: {memory()}")
         named = [NamedImage(None, each) for each in images]
-        ours = rate(lambda size: engine.submit(task, named * (size // 16)).result(), [256], seconds)
+        ours = rate(lambda size: engine.submit(task, named * (size // len(images))).result(), [512], seconds)
         plain = plain_rate(engine, images, seconds)
         print(f"Ten crops of decoded images: {ours:.0f} a second; plain model.onnx {plain:.0f}: {ours / plain:.2f}x")
     for precision in ("fp32", "auto") if flowers else ():

@@ -36,11 +36,13 @@ class Session:
         threads: int = 1,
         fp16: bool = False,
         cpu_fallback: bool = False,
+        channels_last: bool = False,
     ) -> None:
         """`guard_int8` avoids the instructions that `int8_saturates` detects. That is slower on any x86 CPU.
 
         `threads` includes the calling thread. `fp16` means that all of the graph's multiplications are in fp16.
-        `cpu_fallback` lets a GPU session run on the CPU any node that CUDA lacks.
+        `cpu_fallback` lets a GPU session run on the CPU any node that CUDA lacks. `channels_last` is the layout
+        that it convolves in.
         """
         options = _options(guard_int8, threads)
         # Memory patterns allocate an extra block for each input shape, which wastes GPU memory.
@@ -50,7 +52,7 @@ class Session:
         options.add_session_config_entry(
             "session.disable_cpu_ep_fallback", str(int(device == "cuda" and not cpu_fallback))
         )
-        provider = (_PROVIDERS[device], _cuda_options(fp16) if device == "cuda" else {})
+        provider = (_PROVIDERS[device], _cuda_options(fp16, channels_last) if device == "cuda" else {})
         self._device = device
         # Concurrent runs would each need GPU memory, and the warm-up reserves enough for only one.
         self._running = threading.Lock() if device == "cuda" else contextlib.nullcontext()
@@ -59,6 +61,10 @@ class Session:
             raise DeviceUnavailable(_NO_LIBRARIES)
         self._inputs = [each.name for each in self._session.get_inputs()]
         self._outputs = [each.name for each in self._session.get_outputs()]
+
+    def __reduce__(self) -> tuple[type[None], tuple[()]]:
+        """A session cannot leave its process. So a backend that is pickled has None in its place."""
+        return type(None), ()
 
     def __call__(self, *operands: SessionInput) -> list[Floats]:
         with self._running, _as_inference_failed():
@@ -104,11 +110,12 @@ def _options(guard_int8: bool, threads: int) -> onnxruntime.SessionOptions:
     return options
 
 
-def _cuda_options(fp16: bool) -> dict[str, str]:
+def _cuda_options(fp16: bool, channels_last: bool) -> dict[str, str]:
     return {
         # TF32 would make "fp32" an unchecked reduced precision. It stays on for fp16, whose convolutions cannot use
         # tensor cores without it.
         "use_tf32": str(int(fp16)),
+        "prefer_nhwc": str(int(channels_last)),
         # Each session has an arena, which would otherwise double as it grows.
         "arena_extend_strategy": "kSameAsRequested",
     }

@@ -5,18 +5,16 @@ from functools import partial
 from typing import Final, get_args
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from alexserve.engine.backends.alexnet import graphs
+from alexserve.engine.backends.alexnet import gpu_graphs, graphs
 from alexserve.engine.backends.alexnet.base import AlexNetBackend, AlexNetSpec
-from alexserve.engine.backends.graph_builder import Graph, Shape
 from alexserve.engine.backends.interface import ModelOutput, Passes, Prepared
 from alexserve.engine.backends.sessions import Session
 from alexserve.images.preprocessing import Pixels
-from alexserve.model.architecture import Architecture, Weights
+from alexserve.model.architecture import Weights
 from alexserve.options import CropCount, Device, Precision
 
-BUCKETS: Final = (1, 4, 16)
+BUCKETS: Final = (1, 4, 8, 16, 32)
 """Batches are padded to these sizes, each with its own session, because cuDNN replans whenever a shape changes."""
 
 
@@ -30,13 +28,13 @@ class GpuBackend(AlexNetBackend):
         architecture, preprocessing = spec.architecture, spec.preprocessing
         dtype = np.float16 if precision == "fp16" else np.float32
         weights = {name: weight.astype(dtype, copy=False) for name, weight in weights.items()}
-        session = partial(Session, device=device, fp16=precision == "fp16")
+        session = partial(Session, device=device, fp16=precision == "fp16", channels_last=precision == "fp16")
         self._convolutions = {
-            (crops, size): session(graphs.convolutions(architecture, preprocessing, weights, crops, size))
+            (crops, size): session(gpu_graphs.convolutions(architecture, preprocessing, weights, crops, size))
             for crops in get_args(CropCount)
             for size in BUCKETS
         }
-        self._unpad = session(_unpadding_graph(architecture, dtype))
+        self._unpad = session(gpu_graphs.unpadding(architecture, dtype))
         self._head = session(graphs.head(architecture, weights, graphs.dense, dtype))
         if device == "cuda":
             self.warm_up()
@@ -63,12 +61,3 @@ class GpuBackend(AlexNetBackend):
         if padding:
             features, _ = self._unpad.keeping_first_output(features, np.arange(len(batch), dtype=np.int64))
         return self._run_head(self._head, features, pooled_features[: len(batch)], passes, seeds)
-
-
-def _unpadding_graph(architecture: Architecture, dtype: DTypeLike) -> bytes:
-    """Select images' features by index, to drop the padding without leaving the device."""
-    shape: Shape = [1, "crops", architecture.feature_count]
-    graph = Graph("features", dtype, ["padded", *shape])
-    selected = graph("Gather", graph.input, graph.add_input("indices", np.int64, ["images"]))
-    graph.add_output("selected", selected, ["images", *shape], dtype)
-    return graph.serialise()

@@ -1,6 +1,7 @@
 """AlexNet as two ONNX graphs: the convolutions and the head. `int8_graphs` has the int8 form of their layers."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -71,21 +72,24 @@ def class_count(weights: Weights) -> int:
     return len(weights[f"{DENSE_LAYERS[-1]}.bias"])
 
 
-def convolutions(
-    architecture: Architecture, preprocessing: Preprocessing, weights: Weights, crops: int, images: int = 1
-) -> bytes:
-    """Build the graph for uint8 images, in the dtype of the weights. See `end_convolutions` for its outputs."""
-    graph, dtype = Graph("images", np.uint8, [images, IMAGE_SIZE, IMAGE_SIZE, 3]), weights["conv1.bias"].dtype
-    x = graph.cast(graph.normalise(graph.input, preprocessing), dtype)
+def convolutions(architecture: Architecture, preprocessing: Preprocessing, weights: Weights, crops: int) -> bytes:
+    """Build the fp32 graph for one uint8 image. See `end_convolutions` for its outputs."""
+    graph = Graph("images", np.uint8, [1, IMAGE_SIZE, IMAGE_SIZE, 3])
+    maps = conv_layers(
+        graph, cut_crops(graph, graph.normalise(graph.input, preprocessing), crops), architecture, weights
+    )
+    return end_convolutions(graph, maps, architecture, (1, crops), lambda value: value)
+
+
+def cut_crops(graph: Graph, images: str, crops: int) -> str:
+    """[images, 3, 256, 256] -> [images * crops, 3, 224, 224]"""
     windows = []
     for top, left, mirrored in CROPS[:crops]:
-        window = graph("Slice", x, integers(top, left), integers(top, left) + CROP_SIZE, integers(2, 3))
+        window = graph("Slice", images, integers(top, left), integers(top, left) + CROP_SIZE, integers(2, 3))
         if mirrored:
             window = graph("Slice", window, integers(-1), integers(-1 - CROP_SIZE), integers(3), integers(-1))
         windows.append(window)
-    x = graph("Reshape", graph("Concat", *windows, axis=1), integers(-1, 3, CROP_SIZE, CROP_SIZE))
-    maps = conv_layers(graph, x, architecture, weights)
-    return end_convolutions(graph, maps, architecture, (images, crops), lambda value: value, dtype)
+    return graph("Reshape", graph("Concat", *windows, axis=1), integers(-1, 3, CROP_SIZE, CROP_SIZE))
 
 
 def end_convolutions(
@@ -114,15 +118,21 @@ def dense(graph: Graph, x: str, layer: str, weights: Weights, mask: Mask | None)
     return graph("Add", graph("Mul", x, graph.cast(mask.scale, weight.dtype)) if mask and mask.scale else x, bias)
 
 
-def conv_layers(graph: Graph, x: str, architecture: Architecture, weights: Weights) -> str:
+def conv_layers(graph: Graph, x: str, architecture: Architecture, weights: Weights, pool_first: bool = False) -> str:
+    """`pool_first` pools before the bias and the activation. The result is the same, from a quarter of the values."""
+    pool = partial(graph, "MaxPool", kernel_shape=[architecture.pool_size] * 2, strides=[POOL_STRIDE] * 2)
     for stage in architecture.stages:
-        parameters = named_parameters(graph, stage.name, weights)
-        x = graph("Conv", x, *parameters, strides=[stage.stride] * 2, pads=[stage.padding] * 4, group=stage.groups)
-        x = graph(architecture.activation.title(), x)
+        convolve = partial(graph, "Conv", strides=[stage.stride] * 2, pads=[stage.padding] * 4, group=stage.groups)
+        activation = partial(graph, architecture.activation.title())
+        if pool_first and not stage.lrn:
+            x = convolve(x, weights[f"{stage.name}.weight"])
+            x = activation(graph("Add", pool(x) if stage.pool else x, weights[f"{stage.name}.bias"][:, None, None]))
+            continue
+        x = activation(convolve(x, *named_parameters(graph, stage.name, weights)))
         if stage.lrn:
             x = graph("LRN", x, size=LRN_SIZE, alpha=LRN_ALPHA, beta=LRN_BETA, bias=LRN_BIAS)
         if stage.pool:
-            x = graph("MaxPool", x, kernel_shape=[architecture.pool_size] * 2, strides=[POOL_STRIDE] * 2)
+            x = pool(x)
     return x
 
 
