@@ -7,6 +7,7 @@ import onnx
 from alexserve.engine.backends.alexnet.loading import load_alexnet
 from alexserve.engine.backends.interface import Backend, Passes
 from alexserve.engine.backends.onnx.backend import OnnxBackend
+from alexserve.engine.backends.remote import GpuLink, ModelSource, RemoteBackend
 from alexserve.engine.calibrator import Calibrator, embedding
 from alexserve.errors import UnusableModel, one_line
 from alexserve.manifest import Manifest, OnnxNetwork, read_manifest, read_onnx
@@ -14,11 +15,20 @@ from alexserve.options import CropCount, Device, Precision, PrecisionChoice
 
 
 class LoadedModel:
-    def __init__(self, name: str, folder: Path, device: Device, precision: PrecisionChoice, threads: int = 1) -> None:
+    def __init__(
+        self,
+        name: str,
+        folder: Path,
+        device: Device,
+        precision: PrecisionChoice,
+        threads: int = 1,
+        gpu: GpuLink | None = None,
+    ) -> None:
+        """With `gpu`, the network is loaded in the GPU's process."""
         manifest = read_manifest(folder)
-        fastest = fastest_precision(manifest, device, precision)
+        source = ModelSource(folder, manifest, fastest_precision(manifest, device, precision))
         try:
-            self.backend = _load_backend(folder, manifest, device, fastest, threads)
+            self.backend = RemoteBackend(gpu, source) if gpu else load_backend(source, device, threads)
             self.backend.self_test()
             [output] = self.backend.run([self.backend.grey_image()], Passes(1))
         except UnusableModel:
@@ -46,7 +56,8 @@ def fastest_precision(manifest: Manifest, device: Device, choice: PrecisionChoic
     return "fp32"
 
 
-def _load_backend(folder: Path, manifest: Manifest, device: Device, precision: Precision, threads: int) -> Backend:
+def load_backend(source: ModelSource, device: Device, threads: int = 1) -> Backend:
+    folder, manifest, precision = source
     if not isinstance(network := manifest.architecture, OnnxNetwork):
         return load_alexnet(folder, manifest, device, precision, threads)
     stored = onnx.load_from_string(read_onnx(folder, manifest))
