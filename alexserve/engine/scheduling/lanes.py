@@ -16,9 +16,9 @@ from alexserve.engine.scheduling.batcher import Answer, Batcher, Item, Prepared
 
 _MAX_COST_RATIO: Final = 3
 """A request may join a busy lane whose cost is within this factor of its own."""
-_MIN_SECONDS: Final = 0.002
+_MIN_SECONDS: Final = 0.004
 MAX_SECONDS: Final = 2.0
-"""Costs are clamped to this range, which allows at most seven lanes. No single step takes far longer than the top."""
+"""Costs are clamped to this range, which allows at most six lanes. No single step takes far longer than the top."""
 _STUCK_SECONDS: Final = 30
 _STUCK_COST_FACTOR: Final = 100
 

@@ -99,13 +99,13 @@ def test_a_heavy_request_has_every_thread_and_an_idle_lane_is_used_again(engine,
     assert len(engine._lanes.batchers) == 1
 
 
-def test_no_mix_of_costs_opens_more_than_seven_lanes():
+def test_no_mix_of_costs_opens_more_than_six_lanes():
     released = threading.Event()
     every = lanes.Lanes(lambda: Batcher(released.wait, list, lambda _: 1, 1))
     futures = [every.submit([30], seconds=1.01**power) for power in range(-1000, 1000)]
     released.set()
     every.close(drain=True)
-    assert len(every.batchers) == 7
+    assert len(every.batchers) == 6
     assert all(future.result(0) == [True] for future in futures)
 
 
