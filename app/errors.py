@@ -36,6 +36,9 @@ class NotReady(AlexserveError):
     code = "not_ready"
 
 
+EXPECTED_ERRORS: Final = (AlexserveError, RequestValidationError, HTTPException)
+"""Any other exception is a fault of the server, and is logged with its traceback."""
+
 _STATUSES: Final[dict[type[AlexserveError], int]] = {
     InvalidRequest: 400,
     UnreadableImage: 400,
@@ -60,7 +63,7 @@ def error_responses(shape: type[BaseModel]) -> dict[int | str, dict[str, Any]]:
 
 
 def handle_errors(app: FastAPI) -> None:
-    for kind in (AlexserveError, RequestValidationError, HTTPException):
+    for kind in EXPECTED_ERRORS:
         app.add_exception_handler(kind, error_response)
 
 

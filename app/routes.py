@@ -41,7 +41,7 @@ def model_routes(service: Service) -> APIRouter:
     @router.post("/predict", response_model=PredictReply, openapi_extra=IMAGES_BODY)
     async def predict(request: Request, options: Annotated[PredictQuery, Query()]) -> Response:
         """The likeliest labels of each image. If only some images are bad, each of those gets an `error` entry."""
-        task = Predict(engine.model(options.model), service.with_default_crops(request, options))
+        task = Predict(engine.model(options.model), service.with_default_crops(options))
         return service.json_reply(PredictReply(**_reply_fields(task), results=await service.answer(request, task)))
 
     async def uncertainty(request: Request, options: Annotated[UncertaintyQuery, Query()]) -> Response:

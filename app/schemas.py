@@ -4,9 +4,10 @@ from collections.abc import Collection, Mapping
 from difflib import get_close_matches
 from typing import Annotated, Final
 
-from fastapi import Request, Response
+from fastapi import Response
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import to_json
+from starlette.datastructures import QueryParams
 
 from alexserve.app.uploads.json_bodies import Base64Text
 from alexserve.engine.results import EmbeddingResult, ExplainedResult, Failure, Result, UncertainResult
@@ -44,10 +45,10 @@ class EmbedQuery(EmbedOptions, ModelQuery): ...
 OPTION_NAMES: Final = {name for query in ModelQuery.__subclasses__() for name in query.model_fields}
 
 
-def require_known_options(request: Request, known: Collection[str] = ()) -> None:
+def require_known_options(query: QueryParams, known: Collection[str]) -> None:
     """Refuses unknown and conflicting options. FastAPI would ignore a mistyped name, and use the last of two values."""
     given: dict[str, str] = {}
-    for name, value in request.query_params.multi_items():
+    for name, value in query.multi_items():
         if name not in known:
             nearest = get_close_matches(name[:100].lower(), known, 1, cutoff=0)
             advice = f"the nearest is {nearest[0]!r}, of {', '.join(known)}" if nearest else "it takes none"

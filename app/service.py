@@ -1,13 +1,13 @@
 """Runs HTTP requests through the engine, within the configured limits."""
 
-import asyncio
 from collections.abc import Sequence
 from typing import Final, TypeVar
 
 from fastapi import Request, Response
 from pydantic_core import to_json
 
-from alexserve.app.errors import CallerLeft, NotReady
+from alexserve.app.errors import NotReady
+from alexserve.app.handoff import unless_caller_leaves
 from alexserve.app.limits.admission import Admission, CountedResponse, Reservation
 from alexserve.app.monitoring.capture import Capture
 from alexserve.app.monitoring.predictions import PredictionRecords
@@ -52,9 +52,9 @@ class Service:
         self.records = PredictionRecords()
         self.capture = Capture(settings.capture, settings, engine.ledger.capture_bytes) if settings.capture else None
 
-    def with_default_crops(self, request: Request, options: Options) -> Options:
+    def with_default_crops(self, options: Options) -> Options:
         """Applies --crops, unless the request has its own choice."""
-        if options.crops == self.settings.crops or "crops" in request.query_params:
+        if options.crops == self.settings.crops or "crops" in options.model_fields_set:
             return options
         return options.model_copy(update={"crops": self.settings.crops})
 
@@ -73,7 +73,7 @@ class Service:
         with self.admission.reserve() as reservation:
             image = only_one(await self.uploads.read(request, reservation))
             reservation.hold(_BYTES_PER_PREVIEW)
-            return await _unless_caller_leaves(request, asyncio.wrap_future(self.engine.preview(image)))
+            return await unless_caller_leaves(request, self.engine.preview(image))
 
     async def probabilities(
         self, request: Request, reservation: Reservation, task: Probabilities, images: Sequence[NamedImage]
@@ -110,7 +110,7 @@ class Service:
         self, request: Request, reservation: Reservation, task: Task[Answer], images: Sequence[NamedImage]
     ) -> list[Answer | Exception]:
         reservation.hold(len(images) * (_BYTES_PER_IMAGE + _answer_bytes(task)))
-        return await _unless_caller_leaves(request, asyncio.wrap_future(self.engine.submit(task, images)))
+        return await unless_caller_leaves(request, self.engine.submit(task, images))
 
 
 def _all_or_raise(outcomes: Sequence[T | Exception]) -> list[T]:
@@ -128,16 +128,3 @@ def _answer_bytes(task: Task[object]) -> int:
     if isinstance(task, LabelTask):
         return min(task.options.top_k, len(task.model.labels)) * _BYTES_PER_PREDICTION
     return task.model.embedding_size * _BYTES_PER_NUMBER if isinstance(task, Embed) else 0
-
-
-async def _unless_caller_leaves(request: Request, work: asyncio.Future[T]) -> T:
-    leaving = asyncio.ensure_future(request.receive())  # after the body, the only message left is the disconnect
-    leaving.add_done_callback(lambda _: work.cancel())
-    try:
-        return await work
-    except asyncio.CancelledError:
-        if leaving.done():
-            raise CallerLeft("the caller left before the answer was ready") from None
-        raise
-    finally:
-        leaving.cancel()

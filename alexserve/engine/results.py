@@ -1,6 +1,5 @@
 """The result for one image. Python, `alexserve predict` and the HTTP API all use these types."""
 
-from collections.abc import Sequence
 from typing import TypeVar
 
 from pydantic import BaseModel, ConfigDict
@@ -24,7 +23,7 @@ class Prediction(BaseModel):
 class Result(Displayed):
     model_config = ConfigDict(use_attribute_docstrings=True, json_schema_serialization_defaults_required=True)
 
-    predictions: Sequence[Prediction]
+    predictions: list[Prediction]  # pydantic would check and write a Sequence in Python, which is slow
     """The likeliest first."""
     prediction_set: list[str] | None = None
     """Holds the true label as often as `coverage` asks. This and the next two are None for an uncalibrated model."""
@@ -68,7 +67,7 @@ class UncertainPrediction(Prediction):
 
 
 class UncertainResult(Result):
-    predictions: Sequence[UncertainPrediction]
+    predictions: list[UncertainPrediction]  # type: ignore[assignment]
     """Sorted by mean probability over the dropout samples."""
     entropy: float
     mutual_information: float

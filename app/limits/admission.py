@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager
-from io import BytesIO
+from io import SEEK_END, BytesIO
 from typing import Final
 
 from fastapi import Request, Response
@@ -115,7 +115,8 @@ class CountedResponse(Response):
 
 
 async def read_all(chunks: AsyncIterator[bytes]) -> bytes:
-    buffer = BytesIO()
+    buffer = BytesIO(await anext(chunks, b""))  # it shares these bytes, so a body of one chunk is never copied
+    buffer.seek(0, SEEK_END)
     async for chunk in chunks:
         buffer.write(chunk)
     return buffer.getvalue()

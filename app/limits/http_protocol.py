@@ -152,6 +152,8 @@ class BoundedProtocol(HttpToolsProtocol):
             self._in_body, self._header_bytes = True, 0
 
     def on_body(self, body: bytes) -> None:
+        if len(body) == self._declared_bytes and not self.cycle.body:
+            self.cycle.body = b""  # type: ignore[assignment]  # unlike a bytearray, it takes the last piece uncopied
         super().on_body(body)
         self._declared_bytes, self._header_bytes = max(0, self._declared_bytes - len(body)), 0
 

@@ -52,7 +52,7 @@ def hugging_face_routes(service: Service) -> APIRouter:
     @router.post("/hf/{name}", response_model=list[LabelScore], openapi_extra=_BODY)
     async def image_classification(request: Request, name: str, options: Annotated[LabelOptions, Query()]) -> Response:
         """The likeliest labels of one image. The client sends raw bytes, or JSON if it has parameters."""
-        model, options = service.engine.model(name), service.with_default_crops(request, options)
+        model, options = service.engine.model(name), service.with_default_crops(options)
         with service.admission.reserve() as reservation:
             read = await service.uploads.read_with(parse, request, reservation)
             images, top_k = read if isinstance(read, tuple) else (read, None)

@@ -33,7 +33,7 @@ def torchserve_routes(service: Service) -> APIRouter:
         request: Request, name: str, version: str, options: Annotated[LabelOptions, Query()]
     ) -> Response:
         """The likeliest labels of one image. Every model's version is 1.0."""
-        task = Probabilities(find_model(service.engine, name, version), service.with_default_crops(request, options))
+        task = Probabilities(find_model(service.engine, name, version), service.with_default_crops(options))
         with service.admission.reserve() as reservation:
             images = await service.uploads.read(request, reservation)
             likeliest = await classify_one(service, request, reservation, task, images)
