@@ -20,6 +20,7 @@ from fastapi import FastAPI
 from fastapi.routing import iter_route_contexts
 from loky import cpu_count
 
+from alexserve.app.direct_routes import ShortcutMiddleware
 from alexserve.app.errors import handle_errors
 from alexserve.app.limits.connections import Connections
 from alexserve.app.middleware import AccessLogMiddleware, DrainUploadMiddleware, with_cors
@@ -69,6 +70,7 @@ def create_app(engine: Engine, settings: Settings, rollout: Rollout | None = Non
     handle_errors(app)
     # `route.path` lacks the prefixes of enclosing routers, so collect the full patterns here.
     patterns = {id(each.original_route): each.path or "" for each in iter_route_contexts(app.routes)}
+    app.add_middleware(ShortcutMiddleware, app.routes)
     app.add_middleware(AccessLogMiddleware, metrics=metrics, patterns=patterns, access_log=settings.access_log)
     app.add_middleware(with_cors, settings.cors_origin)
     app.add_middleware(DrainUploadMiddleware)
