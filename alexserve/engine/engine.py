@@ -15,6 +15,7 @@ from loky import cpu_count
 
 from alexserve.console import path_text
 from alexserve.engine.backends.interface import Passes, Prepared
+from alexserve.engine.backends.remote import GpuLink
 from alexserve.engine.backends.sessions import choose_device
 from alexserve.engine.loading import LoadedModel
 from alexserve.engine.results import Failure, result_or_failure
@@ -25,7 +26,7 @@ from alexserve.errors import AlexserveError, InferenceFailed, UnknownModel
 from alexserve.images.decoding import Decoded, Decoder, ImageSource, Preview
 from alexserve.images.preprocessing import Box
 from alexserve.ledger import Ledger
-from alexserve.options import MAX_MEGAPIXELS, DeviceChoice, PrecisionChoice
+from alexserve.options import MAX_MEGAPIXELS, Device, DeviceChoice, PrecisionChoice
 
 log = logging.getLogger(__name__)
 
@@ -82,13 +83,15 @@ class Engine:
         threads: int | None = None,
         max_megapixels: float = MAX_MEGAPIXELS,
         ledger: Ledger | None = None,
+        gpu: GpuLink | None = None,
     ) -> None:
-        """`folders` maps model names to folders. The first is the default model. Workers share a `ledger`."""
+        """`folders` maps model names to folders. The first is the default model. Workers share `ledger` and `gpu`."""
         self.ledger = ledger or Ledger()
-        self.device, self.device_reason = choose_device(device)
+        self.device: Device
+        self.device, self.device_reason = ("cuda", gpu.reason) if gpu else choose_device(device)
         self.threads = threads or int(cpu_count())  # unlike os.cpu_count, loky respects a container's quota
         self.models: dict[str, LoadedModel] = {}
-        self._precision = precision
+        self._precision, self._gpu = precision, gpu
         for name, folder in folders.items():
             self.load(name, folder)
         self.observer = Observer()
@@ -100,7 +103,7 @@ class Engine:
 
     def load(self, name: str, folder: Path) -> LoadedModel:
         """Load and warm a model, and only then give it the name. Tasks that were made earlier keep their model."""
-        model = self.models[name] = LoadedModel(name, folder, self.device, self._precision, self.threads)
+        model = self.models[name] = LoadedModel(name, folder, self.device, self._precision, self.threads, self._gpu)
         return model
 
     def model(self, name: str | None = None) -> LoadedModel:
