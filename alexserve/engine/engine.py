@@ -2,6 +2,7 @@
 
 import logging
 import os
+import socket
 import time
 import weakref
 from collections import deque
@@ -15,7 +16,6 @@ from loky import cpu_count
 
 from alexserve.console import path_text
 from alexserve.engine.backends.interface import Passes, Prepared
-from alexserve.engine.backends.remote import GpuLink
 from alexserve.engine.backends.sessions import choose_device
 from alexserve.engine.loading import LoadedModel
 from alexserve.engine.results import Failure, result_or_failure
@@ -83,15 +83,20 @@ class Engine:
         threads: int | None = None,
         max_megapixels: float = MAX_MEGAPIXELS,
         ledger: Ledger | None = None,
-        gpu: GpuLink | None = None,
+        gpu_door: socket.socket | None = None,
     ) -> None:
-        """`folders` maps model names to folders. The first is the default model. Workers share `ledger` and `gpu`."""
+        """`folders` maps model names to folders. The first is the default model.
+
+        The workers of a server share a `ledger`, and on a GPU the door of a `GpuProcess`.
+        """
         self.ledger = ledger or Ledger()
         self.device: Device
-        self.device, self.device_reason = ("cuda", gpu.reason) if gpu else choose_device(device)
+        self.device, self.device_reason = (
+            ("cuda", "through one process for all workers") if gpu_door else choose_device(device)
+        )
         self.threads = threads or int(cpu_count())  # unlike os.cpu_count, loky respects a container's quota
         self.models: dict[str, LoadedModel] = {}
-        self._precision, self._gpu = precision, gpu
+        self._precision, self._gpu_door = precision, gpu_door
         for name, folder in folders.items():
             self.load(name, folder)
         self.observer = Observer()
@@ -103,7 +108,9 @@ class Engine:
 
     def load(self, name: str, folder: Path) -> LoadedModel:
         """Load and warm a model, and only then give it the name. Tasks that were made earlier keep their model."""
-        model = self.models[name] = LoadedModel(name, folder, self.device, self._precision, self.threads, self._gpu)
+        model = self.models[name] = LoadedModel(
+            name, folder, self.device, self._precision, self.threads, self._gpu_door
+        )
         return model
 
     def model(self, name: str | None = None) -> LoadedModel:

@@ -5,20 +5,20 @@ A CUDA context in each worker would take its own copy of every model, and the ca
 
 import logging
 import multiprocessing
+import os
 import signal
 import socket
 import threading
+import time
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from multiprocessing.connection import Connection
-from multiprocessing.process import BaseProcess
 from typing import Final, NamedTuple
 from weakref import WeakValueDictionary
 
 from alexserve.engine.backends.channel import Channel
 from alexserve.engine.backends.interface import Backend, ModelOutput, Passes, Prepared
-from alexserve.engine.backends.remote import GpuLink, ModelSource
+from alexserve.engine.backends.remote import ModelSource
 from alexserve.engine.backends.sessions import choose_device
 from alexserve.engine.loading import load_backend
 from alexserve.engine.scheduling.batcher import Batcher
@@ -28,74 +28,59 @@ from alexserve.options import Precision
 log = logging.getLogger(__name__)
 
 _CONCURRENT_BATCHES: Final = 2  # one is put together while the other runs
-_RESTART_SECONDS: Final = 1
+_RESTART_SECONDS: Final = 5
 _EXIT_SECONDS: Final = 2
 
 
-@contextmanager
-def gpu_process() -> Iterator[GpuLink]:
-    """Start the process, and replace it whenever it dies. Raises `DeviceUnavailable`."""
-    outside, inside = socket.socketpair()
-    stopping = threading.Event()
-
-    def keep_running(process: BaseProcess) -> None:
-        while True:
-            while process.is_alive() and not stopping.is_set():
-                process.join(0.1)
-            if stopping.wait(_RESTART_SECONDS):
-                process.join(_EXIT_SECONDS)
-                process.kill()
-                return
-            log.error("The GPU's process ended with status %s. Starting another", process.exitcode)
-            with suppress(DeviceUnavailable):
-                process, _ = _start(inside)
-
-    with outside, inside:
-        process, reason = _start(inside)
-        keeper = threading.Thread(target=keep_running, args=[process], name="alexserve-gpu", daemon=True)
-        keeper.start()
-        try:
-            yield GpuLink(outside, reason)
-        finally:
-            stopping.set()
-            outside.close()
-            keeper.join()
-
-
-def _start(door: socket.socket) -> tuple[BaseProcess, str]:
-    context = multiprocessing.get_context("spawn")
-    verdict, their_verdict = context.Pipe(duplex=False)
-    with verdict:
+class GpuProcess:
+    def __init__(self) -> None:
+        """Start it, and wait until it has tried CUDA. Raises `DeviceUnavailable`."""
+        # We keep both sides of the door, so that channels can wait in it while the process is being replaced.
+        self.door, self._inside = socket.socketpair()
+        verdict, their_verdict = multiprocessing.Pipe(duplex=False)
         with their_verdict:
-            process = context.Process(target=_own_the_gpu, args=(door, their_verdict), daemon=True)
-            process.start()
-        try:
-            reason = verdict.recv()
-        except EOFError:
-            reason = DeviceUnavailable("CUDA cannot run here: it crashed the process that tried it")
-    if isinstance(reason, DeviceUnavailable):
-        process.join()
-        raise reason
-    return process, reason
+            self._start(their_verdict)
+        problem: str | None = "CUDA cannot run here: it crashed the process that tried it"
+        with verdict, suppress(EOFError):
+            problem = verdict.recv()
+        if problem:
+            self.close()
+            raise DeviceUnavailable(problem)
+
+    def restart_if_dead(self) -> None:
+        if not self._process.is_alive() and time.monotonic() > self._started + _RESTART_SECONDS:
+            log.error("The GPU's process ended with status %s. Starting another", self._process.exitcode)
+            self._start(None)
+
+    def close(self) -> None:
+        """Call it once the workers have ended."""
+        self.door.close()
+        self._inside.close()
+        self._process.join(_EXIT_SECONDS)
+        self._process.kill()
+
+    def _start(self, verdict: Connection | None) -> None:
+        self._process = multiprocessing.get_context("spawn").Process(target=_own_the_gpu, args=(self._inside, verdict))
+        self._process.start()
+        self._started = time.monotonic()
 
 
-def _own_the_gpu(door: socket.socket, verdict: Connection) -> None:
+def _own_the_gpu(door: socket.socket, verdict: Connection | None) -> None:
     # A signal may go to the whole process group. This process must outlive the workers' last requests.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
+    problem = None
     try:
-        verdict.send(choose_device("cuda")[1])
+        choose_device("cuda")
     except DeviceUnavailable as error:
-        verdict.send(error)
-    else:
-        serve_workers(door)
-
-
-def serve_workers(door: socket.socket) -> None:
-    """Give each channel a thread, until no process is left that could open one."""
+        problem = str(error)  # a replacement goes on, so that the workers get errors and do not wait
+    if verdict:
+        verdict.send(problem)
     models = _Models()
     for channel in Channel.arriving_at(door):
         threading.Thread(target=_serve_channel, args=(channel, models), daemon=True).start()
+        del channel  # it closes when its thread drops it
+    os._exit(0)  # ONNX Runtime aborts if Python shuts down while a thread is using it
 
 
 class _Image(NamedTuple):

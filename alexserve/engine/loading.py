@@ -1,5 +1,6 @@
 """Loading a model folder and warming it up. This is the only place that chooses a backend."""
 
+import socket
 from pathlib import Path
 
 import onnx
@@ -7,7 +8,7 @@ import onnx
 from alexserve.engine.backends.alexnet.loading import load_alexnet
 from alexserve.engine.backends.interface import Backend, Passes
 from alexserve.engine.backends.onnx.backend import OnnxBackend
-from alexserve.engine.backends.remote import GpuLink, ModelSource, RemoteBackend
+from alexserve.engine.backends.remote import ModelSource, RemoteBackend
 from alexserve.engine.calibrator import Calibrator, embedding
 from alexserve.errors import UnusableModel, one_line
 from alexserve.manifest import Manifest, OnnxNetwork, read_manifest, read_onnx
@@ -22,13 +23,13 @@ class LoadedModel:
         device: Device,
         precision: PrecisionChoice,
         threads: int = 1,
-        gpu: GpuLink | None = None,
+        gpu_door: socket.socket | None = None,
     ) -> None:
-        """With `gpu`, the network is loaded in the GPU's process."""
+        """With `gpu_door`, the network is loaded in the GPU's process."""
         manifest = read_manifest(folder)
         source = ModelSource(folder, manifest, fastest_precision(manifest, device, precision))
         try:
-            self.backend = RemoteBackend(gpu, source) if gpu else load_backend(source, device, threads)
+            self.backend = RemoteBackend(gpu_door, source) if gpu_door else load_backend(source, device, threads)
             self.backend.self_test()
             [output] = self.backend.run([self.backend.grey_image()], Passes(1))
         except UnusableModel:

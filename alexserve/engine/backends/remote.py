@@ -16,14 +16,6 @@ from alexserve.manifest import Manifest
 from alexserve.options import CropCount, Precision
 
 
-class GpuLink(NamedTuple):
-    """What a worker needs to use the GPU's process."""
-
-    door: socket.socket
-    reason: str
-    """Why the GPU was chosen."""
-
-
 class ModelSource(NamedTuple):
     folder: Path
     manifest: Manifest
@@ -36,8 +28,8 @@ class RemoteBackend(Backend):
     The GPU's process keeps the model for as long as any channel to it is open.
     """
 
-    def __init__(self, gpu: GpuLink, source: ModelSource) -> None:
-        self._door, self._source = gpu.door, source
+    def __init__(self, door: socket.socket, source: ModelSource) -> None:
+        self._door, self._source = door, source
         self._idle: deque[Channel] = deque()
         channel, self._local = self._connect()
         self._idle.append(channel)

@@ -7,8 +7,12 @@ from safetensors.torch import save_file
 
 from alexserve import AlexserveError, Classifier
 from alexserve.catalog import find_models
+from alexserve.engine.backends.interface import Passes
 from alexserve.engine.loading import LoadedModel
+from alexserve.engine.probabilities import mean_of_crops
+from alexserve.export.synthetic_images import synthetic_images
 from alexserve.workflows.exporting import export_model
+from tests.support.gpu import on_a_gpu
 from tests.support.reference import by_index, distance
 
 LABELS = ["ant", "bee", "cat"]
@@ -46,6 +50,26 @@ def test_it_answers_as_timm_does(kind, crop_mode, photo, tmp_path):
         assert torch.cosine_similarity(torch.tensor([classifier.embed(photo).embedding]), features) > 0.9999
     backend = LoadedModel("mine", folder, "cpu", "auto").backend
     assert (backend.has_dropout, backend.heatmap_span is not None) == (kind is RESNET, kind is RESNET)
+
+
+@on_a_gpu
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("auto", 0.005)])
+@pytest.mark.parametrize("kind", [RESNET, TRANSFORMER], ids=["cnn", "vit"])
+def test_a_gpu_answers_as_timm_and_the_cpu_do(kind, precision, tolerance, tmp_path):
+    name = saved(tmp_path / "mine", *kind)
+    network, folder = timm.create_model(name, pretrained=True).eval(), export_model(f"timm:{name}", tmp_path / "out")
+    on_cpu, on_gpu = LoadedModel("", folder, "cpu", "fp32").backend, LoadedModel("", folder, "cuda", precision).backend
+    assert on_gpu.precision == {"auto": "fp16", "fp32": "fp32"}[precision]
+    preprocessing = on_gpu.preprocessing
+    images = synthetic_images(3, 0, preprocessing.resize)
+    for crops in (1, 10):
+        for image, output in zip(images, on_gpu.run(images, Passes(crops)), strict=True):
+            pixels = (preprocessing.cut(image, crops) / 255 - preprocessing.mean) / preprocessing.std
+            expected = network(torch.tensor(pixels).float().permute(0, 3, 1, 2)).softmax(1).mean(0).detach()
+            assert distance(mean_of_crops(output.logits[0]), expected.numpy()) < tolerance
+    for passes in [Passes(1, samples=8), Passes(1, heatmap=True)] if kind is RESNET else []:
+        [ours], [theirs] = (each.run(images[:1], passes, [7]) for each in (on_gpu, on_cpu))
+        assert abs(mean_of_crops(ours.logits) - mean_of_crops(theirs.logits)).max() < tolerance
 
 
 def test_as_a_model_it_is_converted_once(tmp_path, monkeypatch):
