@@ -92,8 +92,6 @@ def limit_threads() -> None:
 
 def normalise(pixels: Tensor, preprocessing: Preprocessing) -> Tensor:
     """Turn [N, 3, H, W] values from 0 to 255 into the network's input."""
-    mean, std = (
-        255 * torch.tensor(values, device=pixels.device).view(3, 1, 1)
-        for values in (preprocessing.mean, preprocessing.std)
-    )
+    scaling = 255 * torch.tensor([preprocessing.mean, preprocessing.std]).view(2, 3, 1, 1)
+    mean, std = scaling.to(pixels.device, non_blocking=True).unbind()  # a blocking copy would wait for a GPU's work
     return (pixels - mean) / std

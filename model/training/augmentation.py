@@ -15,6 +15,8 @@ from alexserve.model.training.recipe import Augmentation
 
 _LOG_ASPECT_RANGE: Final = math.log(4 / 3)
 _MAX_SHIFT: Final = IMAGE_SIZE - CROP_SIZE
+_MAX_SHRINKING_ON_CUDA: Final = 32
+"""CUDA's antialiasing keeps its filter in shared memory, and refuses one that does not fit."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ class Views:
         source = patch
         if self.shrunk and patch.numel():
             whole = views.permute(0, 3, 1, 2).float()  # a CPU cannot antialias bfloat16
+            if size > _MAX_SHRINKING_ON_CUDA * min(patch.shape[1:3]):
+                whole = whole.cpu()
             source = interpolate(whole, patch.shape[1:3], mode="bilinear", antialias=True).permute(0, 2, 3, 1)
         patch.copy_(source.roll(1, 0))
         return views.permute(0, 3, 1, 2)

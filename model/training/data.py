@@ -2,8 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,8 +10,6 @@ from pathlib import Path
 from typing import Final
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from alexserve.datasets.contents import Contents, Example
 from alexserve.datasets.copies import Signature, fingerprint
@@ -149,20 +146,3 @@ def _colour_statistics(images: np.ndarray, context: DistributedContext) -> Colou
     moments /= moments[3, 3]
     mean = moments[3, :3]
     return ColourStatistics(mean, moments[:3, :3] - np.outer(mean, mean))
-
-
-def batches(
-    arrays: Sequence[np.ndarray], indices: Sequence[np.ndarray], device: torch.device
-) -> Iterator[list[Tensor]]:
-    """Yield each batch's rows of every array. The next batch is prefetched, since the arrays may be on disk."""
-    on_gpu = device.type == "cuda"
-
-    def read(rows: np.ndarray) -> list[Tensor]:
-        tensors = [torch.from_numpy(array[rows]) for array in arrays]
-        return [tensor.pin_memory() for tensor in tensors] if on_gpu else tensors
-
-    with ThreadPoolExecutor(1, initializer=partial(torch.cuda.set_device, device) if on_gpu else None) as reader:
-        upcoming = [reader.submit(read, rows) for rows in indices[:1]]
-        for position in range(1, len(indices) + 1):
-            upcoming += [reader.submit(read, rows) for rows in indices[position : position + 1]]
-            yield [tensor.to(device, non_blocking=True) for tensor in upcoming.pop(0).result()]

@@ -17,8 +17,9 @@ from alexserve.images.preprocessing import CROP_SIZE, CROPS, Crop
 from alexserve.model.checkpoint import Checkpoint
 from alexserve.model.network import AlexNet, normalise
 from alexserve.model.training.augmentation import Augmenter, Views
+from alexserve.model.training.batching import Array, batches, kept_on_gpu
 from alexserve.model.training.config import RunConfig
-from alexserve.model.training.data import TrainingData, batches
+from alexserve.model.training.data import TrainingData
 from alexserve.model.training.distillation import DistillationHead, teacher_maps
 from alexserve.model.training.distributed import DistributedContext
 from alexserve.model.training.history import Epoch
@@ -61,7 +62,10 @@ def _targets(classes: Tensor, class_count: int, views: Views) -> Tensor:
 
 def _recolour(images: Tensor, chosen: Tensor) -> Tensor:
     """Shuffle the colour channels of the chosen images."""
-    images[chosen] = images[chosen][..., torch.randperm(3)]
+    order = torch.randperm(3).tolist()
+    if images.is_cuda:  # indexing by a mask would wait for the GPU
+        return torch.where(chosen[:, None, None, None], torch.stack([images[..., each] for each in order], -1), images)
+    images[chosen] = images[chosen][..., order]
     return images
 
 
@@ -85,9 +89,12 @@ class Trainer:
                 f"a batch must have an image for each of the {context.world_size} processes: raise batch_size"
             )
         self.history: list[Epoch] = []
-        self._arrays = [data.share.images, data.classes_of(data.share)]
+        arrays = [data.share.images, data.classes_of(data.share)]
         if recipe.distillation:
-            self._arrays.append(teacher_maps(recipe.distillation.teacher, data.share.images, context, cache))
+            arrays.append(teacher_maps(recipe.distillation.teacher, data.share.images, context, cache))
+        shard = slice(context.rank, None, context.world_size)
+        self._held_out_classes = torch.from_numpy(data.classes_of(data.held_out)[shard])
+        *self._arrays, self._held_out_images = kept_on_gpu([*arrays, data.held_out.images[shard]], context.device)
 
         torch.manual_seed(seed)
         if origin:
@@ -153,17 +160,17 @@ class Trainer:
         self.history = [Epoch(*epoch) for epoch in state["history"]]
 
     @torch.no_grad()
-    def _outputs(self, layers: nn.Module, pixels: np.ndarray, rows: np.ndarray, crop: Crop = CROPS[0]) -> Tensor:
+    def _outputs(self, layers: nn.Module, pixels: Array, rows: np.ndarray, crop: Crop = CROPS[0]) -> Tensor:
         self._module.eval()
         batch_rows, outputs = np.array_split(rows, self._recipe.optimisation.steps_per_epoch(len(rows))), []
-        for [images] in batches([pixels], batch_rows, self._context.device):
-            crops = images.narrow(1, crop.top, CROP_SIZE).narrow(2, crop.left, CROP_SIZE).permute(0, 3, 1, 2)
-            with self._context.mixed_precision():
+        with self._context.mixed_precision():  # around the loop, so that the weights are cast once
+            for [images] in batches([pixels], batch_rows, self._context.device):
+                crops = images.narrow(1, crop.top, CROP_SIZE).narrow(2, crop.left, CROP_SIZE).permute(0, 3, 1, 2)
                 outputs.append(layers(normalise(crops.flip(3) if crop.mirrored else crops, self.preprocessing)))
         return torch.cat(outputs).float().cpu()
 
     def _fit_last_layer(self) -> None:
-        images, classes, *_ = self._arrays
+        images, classes = self._arrays[0], self._data.classes_of(self._data.share)
         rows = self._data.labelled_rows
         rows = rows[:: math.ceil(len(rows) * self._context.world_size / _MAX_IMAGES_FOR_LAST_LAYER)]
         *hidden, last = self.network.classifier
@@ -218,12 +225,9 @@ class Trainer:
 
     def _validate(self) -> tuple[float, float]:
         """The held-out loss and top-1. Each process evaluates one shard."""
-        held_out, context = self._data.held_out, self._context
-        rows = slice(context.rank, None, context.world_size)
-        shard = Dataset(held_out.images[rows], held_out.labels[rows])
-        totals = [0.0, 0.0]
-        if shard.labels:
-            logits, classes = self.logits(shard), torch.from_numpy(self._data.classes_of(shard))
+        classes, totals = self._held_out_classes, [0.0, 0.0]
+        if len(classes):
+            logits = self._outputs(self.network, self._held_out_images, np.arange(len(classes)))
             totals = [float(cross_entropy(logits, classes, reduction="sum")), int((logits.argmax(1) == classes).sum())]
-        loss, top1 = np.sum(context.gather(totals), axis=0) / len(held_out.labels)
+        loss, top1 = np.sum(self._context.gather(totals), axis=0) / len(self._data.held_out.labels)
         return float(loss), float(top1)
