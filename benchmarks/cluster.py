@@ -29,13 +29,13 @@ def main(
     for count in replicas:
         options = [f"--replicas={count}", f"--threads={cpu_count() // count}"]
         launchers[f"on Ray, replicas: {count}"] = servers.alexserve(folder, route, *options, command="cluster")
-    results, megabytes = {}, {}
+    results = {}
     for name, launcher in launchers.items():  # one at a time, as an idle Ray still uses the CPU
         with launcher as server:
             server.load(key, connections, seconds=3)  # to warm up
-            results[name] = [server.load(key, connections, seconds) for _ in range(rounds)]
-            megabytes[name] = server.megabytes()
-    wrk.report(results, megabytes)
+            measured = [server.load(key, connections, seconds) for _ in range(rounds)]
+            results[name] = wrk.Result(measured, server.megabytes(), server.seconds_to_start)
+    wrk.report(results)
 
 
 if __name__ == "__main__":

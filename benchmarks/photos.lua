@@ -1,9 +1,19 @@
 -- For wrk: posts photos in turn, and counts the replies whose top label is the expected one.
 -- Run it with one connection for each thread, so that a reply always belongs to the thread's last request.
 -- The arguments: a folder of files named 1 to N, each a line with the label and then a whole request; N; the
--- number of threads; and the pattern that finds a reply's label.
+-- number of threads; the pattern that finds a reply's label; and the Unix times between which right replies count.
+-- wrk's own clock would inflate the rate, as it starts only once the last thread has.
 
-local threads = {}
+local ffi = require("ffi")
+ffi.cdef("typedef struct { long seconds, nanoseconds; } timespec; int clock_gettime(int, timespec *);")
+
+local FEWEST_PHOTOS = 4 -- with one photo for each thread, the quickest photos would be posted most often
+local threads, clock = {}, ffi.new("timespec")
+
+local function now()
+  ffi.C.clock_gettime(0, clock)
+  return tonumber(clock.seconds) + tonumber(clock.nanoseconds) / 1e9
+end
 
 function setup(thread)
   table.insert(threads, thread)
@@ -12,10 +22,11 @@ end
 
 function init(args)
   photos, turn, right, wrong, pattern = {}, 0, 0, 0, args[4]
-  -- Load only this thread's photos. wrk counts replies that arrive while later threads load, but not that time.
+  opens, closes = tonumber(args[5]), tonumber(args[6])
   local count = tonumber(args[2])
-  for number = (id - 1) % count + 1, count, tonumber(args[3]) do
-    local file = io.open(args[1] .. "/" .. number, "rb")
+  local share = math.max(FEWEST_PHOTOS, math.ceil(count / tonumber(args[3])))
+  for number = (id - 1) * share, id * share - 1 do
+    local file = io.open(args[1] .. "/" .. number % count + 1, "rb")
     local label = file:read("*l"):sub(1, -2)
     table.insert(photos, { label = label, post = file:read("*a") })
     file:close()
@@ -29,17 +40,18 @@ end
 
 function response(status, _, body)
   if status == 200 and (pattern == "" or body:match(pattern) == photos[turn].label) then
-    right = right + 1
+    local time = now()
+    right = right + (opens <= time and time < closes and 1 or 0)
   else
     wrong = wrong + 1
   end
 end
 
-function done(summary, latency)
+function done(_, latency)
   local right, wrong = 0, 0
   for _, thread in ipairs(threads) do
     right, wrong = right + thread:get("right"), wrong + thread:get("wrong")
   end
-  local rate = right / summary.duration * 1e6
+  local rate = right / (threads[1]:get("closes") - threads[1]:get("opens"))
   print(rate, wrong, latency:percentile(50) / 1000, latency:percentile(99) / 1000)
 end

@@ -10,14 +10,16 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 import httpx
 import psutil
 from PIL import Image
 
-from benchmarks import wrk
+from benchmarks import usage, wrk
 from benchmarks.peers.common import Setup
+
+_SECONDS_TO_START: Final = 60
 
 
 class Server(NamedTuple):
@@ -34,8 +36,11 @@ class Server(NamedTuple):
         return wrk.load(self.origin, self.process, self.wire, key, connections, seconds)
 
     def megabytes(self) -> float:
-        """Resident memory, with its child processes'."""
-        return sum(each.memory_info().rss for each in [self.process, *self.process.children(recursive=True)]) / 1e6
+        return usage.host_megabytes(self.process)
+
+
+class DidNotStart(Exception):
+    pass
 
 
 Starting = AbstractContextManager[Server]
@@ -45,9 +50,10 @@ def alexserve(model: Path, route: str = "/v1/predict", *options: str, command: s
     return _running(lambda port: (["alexserve", command, str(model), f"--port={port}", *options], {}), route, wrk.as_is)
 
 
-def mosec_openvino(setup: Setup) -> Starting:
+def mosec(setup: Setup) -> Starting:
     options = ["--address=127.0.0.1", "--timeout=60000", "--log-level=error"]
-    return _running(_peer("mosec_openvino", setup, *options), "/inference", wrk.as_is)
+    module = "mosec_torch" if setup.runtime == "PyTorch" else "mosec_openvino"
+    return _running(_peer(module, setup, *options), "/inference", wrk.as_is)
 
 
 def litserve(setup: Setup) -> Starting:
@@ -72,7 +78,7 @@ def _running(launch: Launch, route: str, encode: Callable[[bytes], tuple[dict[st
     (arguments, variables), origin = launch(port), f"http://127.0.0.1:{port}"
     Image.new("RGB", (256, 256)).save(photo := BytesIO(), "JPEG")
     headers, body = encode(photo.getvalue())
-    with TemporaryFile("w+") as log, httpx.Client(timeout=60, trust_env=False) as http:
+    with TemporaryFile("w+") as log, httpx.Client(timeout=5, trust_env=False) as http:
 
         def answers() -> bool:
             with suppress(httpx.TransportError):
@@ -83,9 +89,9 @@ def _running(launch: Launch, route: str, encode: Callable[[bytes], tuple[dict[st
         process = psutil.Popen([sys.executable, "-m", *arguments], stdout=log, stderr=log, env=os.environ | variables)
         try:
             while not answers():
-                if process.poll() is not None or time.monotonic() - start > 120:
+                if process.poll() is not None or time.monotonic() - start > _SECONDS_TO_START:
                     log.seek(0)
-                    sys.exit(f"{arguments} did not start:\n{log.read()}")
+                    raise DidNotStart(f"{arguments} did not start:\n{log.read()[-3000:]}")
                 time.sleep(0.05)
             yield Server(origin, wrk.Wire(route, encode), process, time.monotonic() - start)
         finally:
@@ -97,7 +103,7 @@ def _stop(process: psutil.Process) -> None:
     with suppress(psutil.NoSuchProcess):
         children = process.children(recursive=True)
         process.terminate()
-        psutil.wait_procs([process], timeout=30)
+        psutil.wait_procs([process], timeout=10)
         for each in [process, *children]:
             with suppress(psutil.NoSuchProcess):
                 each.kill()

@@ -2,15 +2,17 @@
 
 import json
 import os
+from collections.abc import Sequence
 from io import BytesIO
 from pathlib import Path
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 Reply = dict[str, list[dict[str, str | float]]]
+TOP_K: Final = 5
 
 
 class Setup(NamedTuple):
@@ -21,8 +23,11 @@ class Setup(NamedTuple):
     """Repeated forward passes stand in for dropout samples. The peers do not pay for drawing masks."""
     batch: int
     workers: int
+    """How many processes run the network."""
     threads: int
     """Threads per worker process."""
+    decoders: int = 0
+    """How many processes decode, where that is a stage of its own."""
     port: int = 0
     runtime: str = ""
 
@@ -37,17 +42,23 @@ class Steps:
         self._setup, self._labels = setup, manifest["labels"]
         self._sizes = sizes = {"interpolation": "bilinear", "squash": False} | manifest["preprocessing"]
         self.mean, self.std = (255 * np.array(sizes[key], np.float32) for key in ("mean", "std"))
+        self.side, self.crop = sizes["resize"], sizes["crop"]
+        margin, self._centre = self.side - self.crop, round((self.side - self.crop) / 2)
+        self.places = [(self._centre, self._centre), (0, 0), (margin, 0), (0, margin), (margin, margin)][: setup.crops]
+        """The left and top of each crop in the square."""
+
+    def square(self, file: bytes) -> Image.Image:
+        """The middle of the resized image, which holds every crop."""
+        image, side = Image.open(BytesIO(file)).convert("RGB"), self.side
+        width, height = (side if self._sizes["squash"] else side * each // min(image.size) for each in image.size)
+        image = image.resize((width, height), Image.Resampling[self._sizes["interpolation"].upper()])
+        left, top = (round((each - self.crop) / 2) - self._centre for each in image.size)
+        return image.crop((left, top, left + side, top + side))
 
     def crops(self, file: bytes) -> NDArray[np.uint8]:
         """[passes * crops, side, side, 3]"""
-        resize, crop = self._sizes["resize"], self._sizes["crop"]
-        image = Image.open(BytesIO(file)).convert("RGB")
-        width, height = (resize if self._sizes["squash"] else resize * side // min(image.size) for side in image.size)
-        image = image.resize((width, height), Image.Resampling[self._sizes["interpolation"].upper()])
-        margin, centre = resize - crop, round((resize - crop) / 2)
-        left, top = round((width - crop) / 2) - centre, round((height - crop) / 2) - centre
-        places = [(centre, centre), (0, 0), (margin, 0), (0, margin), (margin, margin)][: self._setup.crops]
-        views = [image.crop((left + x, top + y, left + x + crop, top + y + crop)) for x, y in places]
+        square = self.square(file)
+        views = [square.crop((x, y, x + self.crop, y + self.crop)) for x, y in self.places]
         if self._setup.crops == 10:
             views += [view.transpose(Image.Transpose.FLIP_LEFT_RIGHT) for view in views]
         return np.tile(np.array(views), (self._setup.passes, 1, 1, 1))
@@ -55,7 +66,10 @@ class Steps:
     def replies(self, logits: np.ndarray) -> list[Reply]:
         powers = np.exp(logits - logits.max(axis=1, keepdims=True))
         rows = powers / powers.sum(axis=1, keepdims=True)
-        return [
-            {"predictions": [{"label": self._labels[i], "probability": float(row[i])} for i in np.argsort(-row)[:5]]}
-            for row in rows.reshape(-1, self._setup.passes * self._setup.crops, len(self._labels)).mean(axis=1)
-        ]
+        rows = rows.reshape(-1, self._setup.passes * self._setup.crops, len(self._labels)).mean(axis=1)
+        best = np.argsort(-rows)[:, :TOP_K]
+        return list(map(self.reply, best.tolist(), np.take_along_axis(rows, best, 1).tolist()))
+
+    def reply(self, classes: Sequence[int], probabilities: Sequence[float]) -> Reply:
+        pairs = zip(classes, probabilities, strict=True)
+        return {"predictions": [{"label": self._labels[index], "probability": each} for index, each in pairs]}

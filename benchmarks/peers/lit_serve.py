@@ -2,8 +2,7 @@
 
 import base64
 import os
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Sequence
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -13,10 +12,10 @@ import numpy as np
 from benchmarks.peers.common import Reply, Setup, Steps
 
 SETUP = Setup.given()
-Network = Callable[[np.ndarray], np.ndarray]
+Network = Callable[[Sequence[np.ndarray]], list[Reply]]
 
 
-def in_onnx_runtime(steps: Steps, _device: str) -> Network:
+def in_onnx_runtime(steps: Steps) -> Network:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -24,52 +23,36 @@ def in_onnx_runtime(steps: Steps, _device: str) -> Network:
     session = onnxruntime.InferenceSession(SETUP.onnx_file, options, ["CPUExecutionProvider"])
     mean, scale = steps.mean[:, None, None], 1 / steps.std[:, None, None]
 
-    def run(crops: np.ndarray) -> np.ndarray:
-        x = np.ascontiguousarray(crops.transpose(0, 3, 1, 2), np.float32)
+    def run(crops: Sequence[np.ndarray]) -> list[Reply]:
+        x = np.ascontiguousarray(np.concatenate(crops).transpose(0, 3, 1, 2), np.float32)
         x -= mean
         x *= scale
-        return session.run(None, {"crops": x})[0]
-
-    return run
-
-
-def in_pytorch(steps: Steps, device: str) -> Network:
-    """For torchvision's architecture."""
-    import torch
-    import torchvision
-
-    from alexserve.manifest import weights_in
-
-    weights = [torch.tensor(weight) for weight in weights_in(Path(SETUP.onnx_file).read_bytes()).values()]
-    network = torchvision.models.alexnet(num_classes=len(weights[-1])).eval()
-    network.load_state_dict(dict(zip(network.state_dict(), weights, strict=True)))
-    dtype = torch.float32 if device == "cpu" else torch.float16
-    network.to(device, dtype, memory_format=torch.channels_last)
-    mean, std = (torch.tensor(values, dtype=dtype, device=device) for values in (steps.mean, steps.std))
-    torch.set_num_threads(SETUP.threads)
-
-    @torch.inference_mode()
-    def run(crops: np.ndarray) -> np.ndarray:
-        x = (torch.from_numpy(crops).to(device).to(dtype) - mean) / std
-        return network(x.permute(0, 3, 1, 2)).float().cpu().numpy()
+        return steps.replies(session.run(None, {"crops": x})[0])
 
     return run
 
 
 class Classify(litserve.LitAPI):
+    network: Network
+
     def setup(self, device: str) -> None:
         self.steps = Steps(SETUP)
-        self.network = (in_pytorch if SETUP.runtime == "PyTorch" else in_onnx_runtime)(self.steps, device)
+        if SETUP.runtime == "PyTorch":
+            from benchmarks.peers.pytorch import TorchNetwork
+
+            self.network = TorchNetwork(SETUP, device)
+        else:
+            self.network = in_onnx_runtime(self.steps)
 
     def decode_request(self, request: dict[str, str]) -> np.ndarray:
-        return self.steps.crops(base64.b64decode(request["image"]))
+        file = base64.b64decode(request["image"])
+        return np.asarray(self.steps.square(file)) if SETUP.runtime == "PyTorch" else self.steps.crops(file)
 
-    def batch(self, inputs: list[np.ndarray]) -> np.ndarray:
-        return np.concatenate(inputs)
+    def batch(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
+        return inputs
 
-    def predict(self, crops: np.ndarray) -> list[Reply] | Reply:
-        replies = self.steps.replies(self.network(crops))
-        return replies if SETUP.batch > 1 else replies[0]
+    def predict(self, inputs: list[np.ndarray] | np.ndarray) -> list[Reply] | Reply:
+        return self.network(inputs) if isinstance(inputs, list) else self.network([inputs])[0]
 
 
 if __name__ == "__main__":
