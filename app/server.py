@@ -6,10 +6,12 @@ import logging
 import platform
 import socket
 import sys
+import threading
 import time
 import weakref
 from collections.abc import Mapping
 from contextlib import closing, suppress
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -18,7 +20,6 @@ from typing import Final
 import uvicorn
 from fastapi import FastAPI
 from fastapi.routing import iter_route_contexts
-from loky import cpu_count
 
 from alexserve.app.direct_routes import ShortcutMiddleware
 from alexserve.app.errors import handle_errors
@@ -35,16 +36,19 @@ from alexserve.app.routes import model_routes, monitor_routes, operator_routes
 from alexserve.app.service import Service
 from alexserve.app.settings import ServerSettings, Settings
 from alexserve.app.shutdown import DrainingServer, stop_on_signal
+from alexserve.app.sizing import choose_sizing
 from alexserve.app.workers import Supervisor, SupervisorLink
 from alexserve.console import configure_logging
 from alexserve.engine.engine import Engine
 from alexserve.engine.loading import LoadedModel
 from alexserve.errors import AlexserveError
+from alexserve.ledger import Ledger, Tally
 
 log = logging.getLogger(__name__)
 
 _BACKLOG: Final = 2048
 _FREEING_SECONDS: Final = 2
+_HEALTH_CHECK_SECONDS: Final = 5
 _UNSENT_BYTES_IN_KERNEL: Final = 131_072
 # Inference threads need the GIL only briefly. Waiting for it behind a busy event loop would leave their cores idle.
 _GIL_SWITCH_SECONDS: Final = 5e-5
@@ -84,15 +88,22 @@ def run(paths: Mapping[str, Path], settings: ServerSettings) -> None:
     """Serve until SIGTERM or Ctrl-C, then finish the accepted requests."""
     stop_on_signal()
     with listen(settings.host, settings.port) as listener:
-        if settings.workers == 1:
-            _serve(paths, settings, listener, None)
+        sizing = choose_sizing(paths.values(), settings)
+        log.info("Workers: %d (%s)", sizing.workers, sizing.reason)
+        serve = partial(_serve, paths, settings, sizing.threads)
+        if sizing.workers == 1:
+            serve(listener, None)
         else:
             announce = partial(announce_address, listener.getsockname(), settings)
-            Supervisor(partial(_serve, paths, settings), listener, settings).run(announce)
+            Supervisor(serve, listener, sizing, settings.drain_timeout).run(announce)
 
 
 def _serve(
-    paths: Mapping[str, Path], settings: ServerSettings, listener: socket.socket, supervisor: SupervisorLink | None
+    paths: Mapping[str, Path],
+    settings: ServerSettings,
+    threads: int,
+    listener: socket.socket,
+    supervisor: SupervisorLink | None,
 ) -> None:
     configure_logging(serving=True)
     stop_on_signal(is_worker=bool(supervisor))
@@ -101,12 +112,14 @@ def _serve(
     on_sighup(rollout.reload)
     if supervisor:
         supervisor.obey(rollout)
-    threads = settings.threads or max(1, cpu_count() // settings.workers)
-    engine = Engine(rollout.folders, settings.device, settings.precision, threads, settings.max_megapixels)
+    ledger = supervisor.ledger if supervisor else Ledger()
+    if settings.threads:  # they are this worker's own, however busy the others are
+        ledger = replace(ledger, unfinished_images=Tally())
+    engine = Engine(rollout.folders, settings.device, settings.precision, threads, settings.max_megapixels, ledger)
     with closing(engine):
         app = create_app(engine, settings, rollout)
         metrics: Metrics = app.state.metrics
-        connections = Connections(settings, metrics.request_refused)
+        connections = Connections(settings, metrics.request_refused, ledger)
         config = uvicorn.Config(
             app,
             http=connections,  # type: ignore[arg-type]
@@ -114,9 +127,9 @@ def _serve(
             log_config=None,
             access_log=False,
             backlog=_BACKLOG,
-            workers=settings.workers,  # on Windows, uvicorn then picks the event loop that can share a socket
+            loop="asyncio:SelectorEventLoop" if sys.platform == "win32" else "auto",  # the acceptor needs add_reader
         )
-        server = DrainingServer(config, connections, listener)
+        server = DrainingServer(config, connections, listener, ledger)
         if not others_folders:
             announce_engine(engine)
         sys.setswitchinterval(_GIL_SWITCH_SECONDS)
@@ -125,11 +138,19 @@ def _serve(
         stop_on_signal(server.stop, is_worker=bool(supervisor))
         if supervisor:
             metrics.snapshots = supervisor.snapshots
+            threading.Thread(target=_share_health, args=[engine], name="alexserve-health", daemon=True).start()
             supervisor.ready(metrics.snapshot)
         else:
             announce_address(listener.getsockname(), settings)
         with rollout.in_background(partial(_replace_model, engine)):
             server.run_until_stopped()
+
+
+def _share_health(engine: Engine) -> None:
+    """A probe reaches only one worker, which must answer for all."""
+    while True:
+        time.sleep(_HEALTH_CHECK_SECONDS)
+        engine.ledger.failing.own = not engine.is_working()
 
 
 def _replace_model(engine: Engine, name: str, folder: Path) -> None:

@@ -4,15 +4,17 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Final, Self
+from typing import Annotated, Final, Literal, Self
 
 from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    PositiveInt,
     SecretStr,
     StringConstraints,
     ValidationError,
+    ValidatorFunctionWrapHandler,
     field_validator,
     model_validator,
 )
@@ -34,7 +36,7 @@ class Settings(BaseModel):
     root_path: str = Field("", title="PATH", description="The path prefix behind a proxy, such as /vision.")
     device: DeviceChoice = Field("auto", description="auto uses CUDA if it works, else the CPU.")
     precision: PrecisionChoice = Field("auto", description="auto uses int8 (CPU) or fp16 (GPU) if checked at export.")
-    threads: int | None = Field(None, ge=1, title="N", description="Threads per worker. By default, one per CPU.")
+    threads: int | None = Field(None, ge=1, title="N", description="Threads per worker. By default, all CPUs.")
     crops: Crops = Field(DEFAULTS.crops, description="For predictions whose request does not say.")
     watch: bool = Field(False, description="Roll out a model when its folder changes, as SIGHUP does.")
     capture: Path | None = Field(None, title="FOLDER", description="Keep the unsure and unfamiliar uploads here.")
@@ -101,9 +103,19 @@ class Settings(BaseModel):
 
 
 class ServerSettings(Settings):
-    """The options of `alexserve serve`. The limits apply to each worker separately."""
+    """The options of `alexserve serve`. The limits apply to all the workers together."""
 
-    workers: int = Field(1, ge=1, title="N", description="Server processes. Keeping a GPU busy may take several.")
+    workers: Literal["auto"] | PositiveInt = Field(
+        "auto", title="auto|N", description="Server processes. auto starts one per CPU, if they fit in memory."
+    )
+
+    @field_validator("workers", mode="wrap")
+    @classmethod
+    def _one_message(cls, workers: object, validate: ValidatorFunctionWrapHandler) -> object:
+        try:
+            return validate(workers)
+        except ValidationError:
+            raise ValueError("it must be auto, or a whole number from 1") from None
 
 
 class ClusterSettings(Settings):

@@ -9,14 +9,16 @@ import socket
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import NoReturn
 
 import uvicorn
 from uvicorn.server import HANDLED_SIGNALS
 
+from alexserve.app.acceptor import Acceptor
 from alexserve.app.limits.connections import Connections
+from alexserve.ledger import Ledger
 
 log = logging.getLogger(__name__)
 
@@ -46,14 +48,16 @@ def stop_on_signal(stop: Callable[[int], None] = _exit, *, is_worker: bool = Fal
 
 
 class DrainingServer(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, connections: Connections, listener: socket.socket) -> None:
+    def __init__(
+        self, config: uvicorn.Config, connections: Connections, listener: socket.socket, ledger: Ledger
+    ) -> None:
         super().__init__(config)
-        self._connections, self._listener = connections, listener
+        self._connections, self._listener, self._ledger = connections, listener, ledger
         self._seconds = connections.settings.drain_timeout
         self._signal: int = signal.SIGTERM
 
     def run_until_stopped(self) -> NoReturn:
-        self.run([self._listener.dup()])
+        self.run(sockets=[])  # the acceptor listens, in uvicorn's place
         _exit(self._signal)
 
     def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
@@ -62,11 +66,20 @@ class DrainingServer(uvicorn.Server):
     def stop(self, number: int) -> None:
         self._signal, self.should_exit = number, True
 
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        connect = partial(self._connections, config=self.config, server_state=self.server_state, app_state={})
+        self._acceptor = Acceptor(self._listener, self._connections, connect, self._ledger)
+
+    async def on_tick(self, counter: int) -> bool:
+        self._acceptor.tick()
+        return await super().on_tick(counter)
+
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         deadline = threading.Timer(self._seconds + 1, os._exit, [0])  # exit even if the engine's threads are stuck
         deadline.daemon = True
         deadline.start()
-        await self._stop_listening(sockets or [])
+        await self._acceptor.close(self.config.backlog)
         try:
             async with asyncio.timeout(self._seconds):
                 await super().shutdown()
@@ -77,18 +90,3 @@ class DrainingServer(uvicorn.Server):
                 connection.drop(f"the server is stopping, and waits at most {self._seconds:g} seconds: try again")
             await asyncio.sleep(0.1)
             os._exit(0)
-
-    async def _stop_listening(self, sockets: list[socket.socket]) -> None:
-        """Closing the listener would reset the connections in its backlog, so accept those first."""
-        for server in self.servers:
-            server.close()
-        for each in sockets:
-            each.close()
-        waiting = []
-        with self._listener, suppress(OSError):
-            self._listener.setblocking(False)
-            for _ in range(self.config.backlog):
-                waiting.append(self._listener.accept()[0])  # noqa: PERF401
-        connect = partial(self._connections, config=self.config, server_state=self.server_state, app_state={})
-        accepting = (asyncio.get_running_loop().connect_accepted_socket(connect, each) for each in waiting)
-        await asyncio.gather(asyncio.sleep(0), *accepting, return_exceptions=True)

@@ -1,12 +1,19 @@
 """Several server processes on one socket. A supervisor replaces any that dies, and adds up what they measure.
 
 Each worker has two pipes: the supervisor starts every exchange on one, and the worker on the other.
+
+On Linux the workers are forks of the supervisor, so they start at once and share the memory of its imports. Neither
+threads nor CUDA survive a fork, so the supervisor must use neither.
 """
 
+import ctypes
+import gc
 import logging
+import mmap
 import multiprocessing
 import signal
 import socket
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -21,15 +28,18 @@ from prometheus_client.core import CounterMetricFamily
 
 from alexserve.app.monitoring.snapshots import Snapshot
 from alexserve.app.rollout import Rollout, on_sighup
-from alexserve.app.settings import ServerSettings
+from alexserve.app.sizing import Sizing
 from alexserve.errors import AlexserveError
+from alexserve.ledger import Ledger
 
 log = logging.getLogger(__name__)
 
 Pipe: TypeAlias = "Connection[Any, Any]"
+SharedMemory: TypeAlias = "mmap.mmap | ctypes.Array[ctypes.c_byte]"
 Serve = Callable[[socket.socket, "SupervisorLink"], None]
 """Runs in each worker, and serves until SIGTERM."""
 
+_FORKS: Final = sys.platform == "linux"
 _TICK_SECONDS: Final = 0.1
 _ANSWER_SECONDS: Final = 2
 _SNAPSHOT_SECONDS: Final = 5  # what a worker has counted since its last snapshot dies with it
@@ -44,7 +54,13 @@ class SupervisorLink:
     requests: Pipe
     folders: dict[str, Path] | None
     """What the other workers are serving. None for the first worker."""
+    memory: SharedMemory
+    number: int
     _snapshot: Callable[[], Snapshot] = Snapshot
+
+    @property
+    def ledger(self) -> Ledger:
+        return Ledger.in_memory(memoryview(self.memory), self.number)
 
     def obey(self, rollout: Rollout) -> None:
         threading.Thread(target=self._obey, args=[rollout], name="alexserve-orders", daemon=True).start()
@@ -75,6 +91,7 @@ class SupervisorLink:
 @dataclass(eq=False)
 class _Worker:
     process: BaseProcess
+    number: int
     orders: Pipe
     requests: Pipe
     is_ready: bool = False
@@ -92,8 +109,11 @@ class _Worker:
 
 
 class Supervisor:
-    def __init__(self, serve: Serve, listener: socket.socket, settings: ServerSettings) -> None:
-        self._serve, self._listener, self._settings = serve, listener, settings
+    def __init__(self, serve: Serve, listener: socket.socket, sizing: Sizing, drain_timeout: float) -> None:
+        self._serve, self._listener, self._sizing, self._drain_timeout = serve, listener, sizing, drain_timeout
+        size = Ledger.bytes_for(sizing.workers)
+        # Anonymous memory needs neither /dev/shm nor a writable folder, but only a fork can inherit it.
+        self._memory: SharedMemory = mmap.mmap(-1, size) if _FORKS else multiprocessing.RawArray(ctypes.c_byte, size)
         self._workers: list[_Worker] = []
         self._folders: dict[str, Path] | None = None
         self._of_dead_workers = Snapshot()
@@ -104,7 +124,7 @@ class Supervisor:
     def run(self, all_ready: Callable[[], None]) -> None:
         on_sighup(self._want_reload)
         try:
-            while sum(worker.is_ready for worker in self._workers) < self._settings.workers:
+            while sum(worker.is_ready for worker in self._workers) < self._sizing.workers:
                 self._step()
             self._has_started = True
             all_ready()
@@ -123,10 +143,8 @@ class Supervisor:
                 worker.order("reload")
         if time.monotonic() > self._next_snapshots:
             self._take_snapshots()
-        # Start them one by one, to limit peak memory and to report a failure once.
-        is_short = len(self._workers) < self._settings.workers
-        if is_short and all(worker.is_ready for worker in self._workers) and time.monotonic() > self._next_start:
-            self._start_worker()
+        if time.monotonic() > self._next_start:
+            self._start_missing_workers()
         readable = wait([worker.requests for worker in self._workers], _TICK_SECONDS)
         for worker in [each for each in self._workers if each.requests in readable]:
             try:
@@ -134,15 +152,28 @@ class Supervisor:
             except (EOFError, OSError):
                 self._bury(worker)
 
-    def _start_worker(self) -> None:
-        self._take_snapshots()  # for the folders: the paths may by now lead to a broken model
-        context = multiprocessing.get_context("spawn")  # neither threads nor CUDA survive a fork
+    def _start_missing_workers(self) -> None:
+        """The first starts alone, so that it fills the graph cache and a failure is reported once."""
+        starting = sum(not worker.is_ready for worker in self._workers)
+        at_once = self._sizing.starting_at_once if starting < len(self._workers) else 1
+        missing = sorted(set(range(self._sizing.workers)) - {worker.number for worker in self._workers})
+        if numbers := missing[: max(0, at_once - starting)]:
+            self._take_snapshots()  # for the folders: the paths may by now lead to a broken model
+        for number in numbers:
+            self._start_worker(number)
+
+    def _start_worker(self, number: int) -> None:
+        context = multiprocessing.get_context("fork") if _FORKS else multiprocessing.get_context("spawn")
         (orders, their_orders), (requests, their_requests) = context.Pipe(), context.Pipe()
+        our_ends = [orders, requests, *(pipe for each in self._workers for pipe in (each.orders, each.requests))]
+        gc.freeze()  # a collection in the worker would write to every object, and so copy it
         with their_orders, their_requests:
-            link = SupervisorLink(their_orders, their_requests, self._folders)
-            process = context.Process(target=_work, args=(self._serve, self._listener, link))
+            link = SupervisorLink(their_orders, their_requests, self._folders, self._memory, number)
+            process = context.Process(
+                target=_work, args=(self._serve, self._listener, link, our_ends if _FORKS else [])
+            )
             process.start()
-            self._workers.append(_Worker(process, orders, requests))
+            self._workers.append(_Worker(process, number, orders, requests))
 
     def _answer(self, worker: _Worker, request: str | AlexserveError) -> None:
         if isinstance(request, AlexserveError):
@@ -183,7 +214,9 @@ class Supervisor:
         worker.close()
         worker.process.join(_ANSWER_SECONDS)
         worker.process.kill()
+        worker.process.join()
         self._workers.remove(worker)
+        Ledger.in_memory(memoryview(self._memory), worker.number).clear()
         ending = f"ended with status {worker.process.exitcode}"
         if worker.is_ready:
             log.error("Worker %d %s. Starting another", worker.process.pid, ending)
@@ -201,13 +234,15 @@ class Supervisor:
         self._listener.close()  # while any process has it open, the kernel goes on accepting callers
         for worker in self._workers:
             worker.close()
-        deadline = time.monotonic() + self._settings.drain_timeout + 2
+        deadline = time.monotonic() + self._drain_timeout + 2
         for worker in self._workers:
             worker.process.join(max(0, deadline - time.monotonic()))
             worker.process.kill()
 
 
-def _work(serve: Serve, listener: socket.socket, link: SupervisorLink) -> None:
+def _work(serve: Serve, listener: socket.socket, link: SupervisorLink, inherited: list[Pipe]) -> None:
+    for pipe in inherited:  # a worker stops when its pipe closes, which needs every copy of the other end closed
+        pipe.close()
     with suppress(KeyboardInterrupt, BrokenPipeError):  # a terminal sends Ctrl-C to every process
         try:
             serve(listener, link)

@@ -15,6 +15,7 @@ from alexserve.app.protocols.error_shapes import error_body
 from alexserve.app.root_path import without_prefix
 from alexserve.app.settings import Settings
 from alexserve.engine.results import Problem
+from alexserve.ledger import Ledger
 
 _MAX_HEAD_SECONDS: Final = 10
 _SHUTDOWN_GRACE_SECONDS: Final = 1
@@ -42,21 +43,44 @@ def _connections_allowed(wanted: int) -> int:
 class Connections:
     """All of a process's connections. uvicorn calls this object as its protocol factory."""
 
-    def __init__(self, settings: Settings, on_refusal: Callable[[int, str], None] = lambda status, code: None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        on_refusal: Callable[[int, str], None] = lambda status, code: None,
+        ledger: Ledger | None = None,
+    ) -> None:
+        ledger = ledger or Ledger()
         self.settings, self.on_refusal = settings, on_refusal
         self.head_seconds = min(_MAX_HEAD_SECONDS, settings.upload_timeout)
         self.limit = _connections_allowed(settings.max_connections)
         self.open: OrderedDict[Connection, None] = OrderedDict()  # least recently active first
-        self.held_bytes = 0
+        self.pipelined_bytes = ledger.pipelined_bytes
+        self._count = ledger.connections
+        self._counted: set[Connection] = set()
 
     def __call__(self, **arguments: Any) -> "Connection":
         return Connection(self, **arguments)
 
+    def expect(self, connection: "Connection") -> None:
+        """Counts a connection from the moment that it is accepted."""
+        self._counted.add(connection)
+        self._count.own = len(self._counted)
+
     def add(self, connection: "Connection") -> None:
-        """At the limit, drops the idlest connection that is waiting for its caller, which may be the new one."""
+        self.expect(connection)
         self.open[connection] = None
-        if len(self.open) > self.limit:
-            idlest = next(each for each in self.open if each.waits_for_caller)
+        self.trim()
+
+    def remove(self, connection: "Connection") -> None:
+        self.open.pop(connection, None)
+        self._counted.discard(connection)
+        self._count.own = len(self._counted)
+
+    def trim(self) -> None:
+        """Over the limit, a worker with more than its share drops the idlest of those that wait for their callers."""
+        while self._count.total > self.limit and len(self.open) * len(self._count.parts) > self.limit:
+            if not (idlest := next((each for each in self.open if each.waits_for_caller), None)):
+                return
             idlest.drop(f"the server is at its limit of {self.limit} connections: try again shortly")
 
 
@@ -79,7 +103,7 @@ class Connection(BoundedProtocol):
         super().connection_lost(exc)
         self._unset_keepalive_if_required()
         self._timer.cancel()
-        self._all.open.pop(self, None)
+        self._all.remove(self)
         self.hold(b"")
 
     def data_received(self, data: bytes) -> None:
@@ -98,11 +122,12 @@ class Connection(BoundedProtocol):
         self._last_sent_at = self.loop.time()
 
     def hold(self, data: bytes) -> None:
-        self._all.held_bytes -= len(self.flow.unparsed)
-        if data and not self.in_request and self._all.held_bytes + len(data) > _MAX_PIPELINED_BYTES:
+        pipelined = self._all.pipelined_bytes
+        pipelined.own -= len(self.flow.unparsed)
+        if data and not self.in_request and pipelined.total + len(data) > _MAX_PIPELINED_BYTES:
             # HTTP lets a server close after any reply. The caller then sends the rest again.
             self.cycle.keep_alive, data = False, data[:1]  # one byte is enough to stop the reading
-        self._all.held_bytes += len(data)
+        pipelined.own += len(data)
         super().hold(data)
 
     @property
@@ -125,7 +150,7 @@ class Connection(BoundedProtocol):
             self.refuse(503, Problem(code="overloaded", detail=reason))
         self.transport.close()
         self.refused = True
-        self._all.open.pop(self, None)
+        self._all.remove(self)
         self.loop.call_later(0.001, self.transport.abort)  # uvloop only writes at the end of this loop iteration
 
     def shutdown(self) -> None:

@@ -13,7 +13,7 @@ from tests.support.tiny_model import write_tiny_model
 
 
 def workers_of(server):
-    return [child for child in psutil.Process(server.process.pid).children() if "spawn_main" in str(child.cmdline())]
+    return psutil.Process(server.process.pid).children()
 
 
 @contextmanager

@@ -71,7 +71,7 @@ class Server:
 @contextmanager
 def serving(*arguments, command=(*ALEXSERVE, "serve"), env=None, cwd=None):
     with TemporaryDirectory() as scratch, (log_file := Path(scratch, "log")).open("w") as log:
-        environment = {**os.environ, "ALEXSERVE_PORT": "0", **(env or {})}
+        environment = {**os.environ, "ALEXSERVE_PORT": "0", "ALEXSERVE_WORKERS": "1", **(env or {})}
         process = subprocess.Popen([*command, *map(str, arguments)], stderr=log, env=environment, cwd=cwd)
 
         def address():
