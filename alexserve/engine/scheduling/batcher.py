@@ -21,7 +21,7 @@ Item = TypeVar("Item")
 Prepared = TypeVar("Prepared")
 Answer = TypeVar("Answer")
 
-_MAX_HOLD_SECONDS: Final = 0.05
+_MAX_HOLD_SECONDS: Final = 0.1
 
 
 class Finished(NamedTuple, Generic[Answer]):
