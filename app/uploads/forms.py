@@ -29,8 +29,9 @@ _DOCUMENT_START: Final = re.compile(rb"\s*(%PDF-|%!PS|(<[?!].*)?<svg)", re.DOTAL
 _DATA_URL_START: Final = re.compile(rb"data:[^,]*;base64,")
 _ENCODED_WORD: Final = re.compile(rb"=\?utf-8\?B\?(.*)\?=", re.IGNORECASE)
 _URL_ENCODED_START: Final = re.compile(rb"[\w.%+-]{1,100}=")
-_URL_ENCODED_FIELD: Final = re.compile(rb"([^&=]*)=?([^&]*)&*")
+_URL_ENCODED_FIELD: Final = re.compile(rb"([^&=]{0,100})=?([^&]*)&*")  # no name that matters is longer
 _URL_TO_QUOTED_PRINTABLE: Final = bytes.maketrans(b"%+", b"= ")
+_SPACE_TO_PLUS: Final = bytes.maketrans(b" ", b"+")
 _TORCHSERVE_FIELDS: Final = (b"data", b"body")
 _OPTIONS: Final = {name.encode() for name in OPTION_NAMES}
 
@@ -207,7 +208,7 @@ def _url_decoded(value: bytes) -> bytes | UnreadableImage:
     value = binascii.a2b_qp(value)
     if _starts_a_file(value[:HEAD_SIZE]):
         return value
-    value = value.replace(b" ", b"+")  # base64 is often sent with its plus signs unescaped
+    value = value.translate(_SPACE_TO_PLUS)  # base64 is often sent with its plus signs unescaped
     return from_base64(value)
 
 

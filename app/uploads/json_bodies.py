@@ -8,8 +8,10 @@ import base64
 import binascii
 import codecs
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Annotated, Final, TypeVar
 
+import pybase64
 from pydantic import BaseModel, GetPydanticSchema, TypeAdapter, ValidationError, ValidationInfo
 from pydantic_core import core_schema
 
@@ -92,6 +94,8 @@ def from_base64(text: bytes) -> bytes | UnreadableImage:
         return UnreadableImage("this is a URL, and the server downloads nothing: send the file itself as base64")
     if text.startswith(b"data:"):
         text = text.partition(b",")[2]
+    with suppress(binascii.Error):  # the standard form, which nearly all clients send, is decoded with SIMD
+        return pybase64.b64decode(text, validate=True)
     try:
         text = text.translate(_URL_SAFE_TO_STANDARD, delete=b" \t\r\n")
         text += b"=" * (-len(text) % 4)

@@ -26,6 +26,7 @@ from alexserve.images.formats.detection import HEAD_SIZE, format_of, why_unreada
 T = TypeVar("T")
 
 _JSON_ADVICE: Final = 'Send {"image": BASE64} or {"images": [BASE64, ...]}, with options in the URL'
+_MAX_INLINE_BYTES: Final = 256 * 1024  # a smaller body takes less time to parse than to hand to a thread
 _URL_ENCODED: Final = b"application/x-www-form-urlencoded"
 _LOOKALIKES: Final = {
     b"{": "JSON: send it with Content-Type: application/json",
@@ -55,8 +56,8 @@ class UploadReader:
         # Many clients use one content type for all requests, so trust an image's first bytes over the header.
         if not format_of(head := body[:HEAD_SIZE]):
             if media_type.endswith((b"/json", b"+json")):
-                return await self._in_thread(lambda: from_json(body))
-            if media_type == _URL_ENCODED and (images := await self._in_thread(lambda: self._images_in_form(body))):
+                return await self._parse(from_json, body)
+            if media_type == _URL_ENCODED and (images := await self._parse(self._images_in_form, body)):
                 return images
             _refuse_lookalikes(head)
         # Every image format has one of these bytes in its header, and `curl -d` removes them all.
@@ -66,8 +67,7 @@ class UploadReader:
 
     async def parsed(self, parse: Callable[[bytes], T], request: Request, reservation: Reservation) -> T:
         """Reads the whole body and calls `parse` on it, whatever the content type."""
-        body = await read_all(read_inflated(request, reservation))
-        return await self._in_thread(lambda: parse(body))
+        return await self._parse(parse, await read_all(read_inflated(request, reservation)))
 
     def validated(self, shape: type[Shape], json: bytes, advice: str) -> Shape:
         return parse_json(shape, json, self._max_fields, advice)
@@ -75,6 +75,9 @@ class UploadReader:
     def check_image_count(self, count: int) -> None:
         if count > self._max_images:
             raise TooLarge(f"the request is over the limit of {self._max_images} images")
+
+    async def _parse(self, parse: Callable[[bytes], T], body: bytes) -> T:
+        return parse(body) if len(body) <= _MAX_INLINE_BYTES else await self._in_thread(lambda: parse(body))
 
     async def _in_thread(self, work: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._parsing_thread, work)
