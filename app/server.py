@@ -48,7 +48,7 @@ log = logging.getLogger(__name__)
 
 _BACKLOG: Final = 2048
 _FREEING_SECONDS: Final = 2
-_HEALTH_CHECK_SECONDS: Final = 5
+_HEALTH_CHECK_SECONDS: Final = 2
 _UNSENT_BYTES_IN_KERNEL: Final = 131_072
 # Inference threads need the GIL only briefly. Waiting for it behind a busy event loop would leave their cores idle.
 _GIL_SWITCH_SECONDS: Final = 5e-5

@@ -70,10 +70,10 @@ class SupervisorLink:
         self.requests.send("ready")
 
     def snapshots(self) -> list[Snapshot]:
-        """Every worker's, taken now. Call it from one thread only."""
+        """The sum of every worker's, taken now. Call it from one thread only."""
         try:
             self.requests.send("snapshots")
-            return list(self.requests.recv())
+            return [self.requests.recv()]
         except (EOFError, OSError):  # the server is stopping
             return [self._snapshot()]
 
@@ -189,7 +189,7 @@ class Supervisor:
                 "alexserve_worker_deaths", "Workers that died and were replaced.", self._deaths
             )
             snapshots = [each.snapshot for each in self._workers]
-            worker.requests.send([*snapshots, self._of_dead_workers, Snapshot([deaths])])
+            worker.requests.send(Snapshot.total([*snapshots, self._of_dead_workers, Snapshot([deaths])]))
 
     def _take_snapshots(self) -> None:
         """A worker that is too slow to answer keeps its last snapshot, and is not waited for until it has answered."""

@@ -1,14 +1,18 @@
 """`serve --workers`."""
 
 import shutil
-from contextlib import contextmanager
+import sys
+from contextlib import ExitStack, contextmanager, suppress
 
 import httpx
 import psutil
+import pytest
+from loky import cpu_count
 
 from tests.support.images import photo
-from tests.support.processes import error_line, eventually, run, serving
+from tests.support.processes import ROOT, error_line, eventually, run, serving
 from tests.support.rollouts import point
+from tests.support.sockets import Caller, head
 from tests.support.tiny_model import write_tiny_model
 
 
@@ -24,7 +28,68 @@ def avoiding(worker, server):
         with httpx.Client(base_url=server.url, trust_env=False, timeout=60) as http:
             yield http
     finally:
-        worker.resume()
+        with suppress(psutil.NoSuchProcess):
+            worker.resume()
+
+
+def ports_held(worker):
+    return {each.raddr.port for each in worker.net_connections() if each.status == psutil.CONN_ESTABLISHED}
+
+
+@pytest.mark.skipif(cpu_count() < 2, reason="needs two CPUs")
+def test_by_default_each_cpu_has_a_worker_with_its_share_of_the_callers():
+    with serving(env={"ALEXSERVE_WORKERS": "", "LOKY_MAX_CPU_COUNT": "2"}) as several, ExitStack() as stack:
+        idle, busy = workers_of(several)
+        idle.suspend()
+        callers = [stack.enter_context(Caller(several, head())) for _ in range(32)]
+        assert [caller.reply().status for caller in callers] == [200] * 32  # a stuck worker is passed over
+        idle.resume()
+
+        def has_evened_out():
+            for position, caller in enumerate(callers):
+                caller.send(head())
+                if caller.reply().headers["connection"] == "close":
+                    callers[position] = stack.enter_context(Caller(several))
+            return len(ports_held(idle)) >= 13 and len(ports_held(busy)) >= 13
+
+        eventually(has_evened_out)
+
+
+def test_the_limits_are_shared_and_a_dead_worker_gives_back_its_part():
+    padded = photo().ljust(800_000, b"\0")
+    with serving("--workers=2", "--max-request-mb=1", "--max-queued-mb=1", "--max-connections=8") as several:
+        with several.start_upload(len(padded), padded[:-1]) as upload:
+            eventually(lambda: several.metric("alexserve_queued_bytes") == len(padded) - 1)
+            [holder] = [each for each in workers_of(several) if upload.getsockname()[1] in ports_held(each)]
+            with avoiding(holder, several) as http:
+                assert http.post("/v1/predict", content=padded).status_code == 503
+                holder.kill()
+                eventually(lambda: http.post("/v1/predict", content=padded).status_code == 200)
+        eventually(lambda: "has taken over" in several.log)
+        with ExitStack() as stack:
+            silent = [stack.enter_context(Caller(several)) for _ in range(16)]
+            assert stack.enter_context(Caller(several, head())).reply().status == 200
+            for caller in silent:
+                caller.socket.setblocking(False)
+            eventually(lambda: sum(bool(caller.file.peek()) for caller in silent) >= 9, seconds=5)
+
+
+def test_one_failing_worker_makes_the_server_unready(tmp_path):
+    command = [sys.executable, "-P", ROOT / "tests/support/faulty_server.py", "serve", "--workers=2"]
+    with serving(command=command, env={"FAULTS": str(tmp_path)}) as several:
+        failing, sound = workers_of(several)
+        (tmp_path / "everything").touch()
+        with avoiding(sound, several) as http:
+            assert http.post("/v1/predict", content=photo()).status_code == 500
+            assert http.get("/readyz").status_code == 503
+
+        def sound_worker_says(status):
+            with avoiding(failing, several) as http:
+                return http.get("/readyz").status_code == status
+
+        eventually(lambda: sound_worker_says(503))
+        (tmp_path / "everything").unlink()
+        eventually(lambda: sound_worker_says(200))
 
 
 def test_workers_answer_alike_count_as_one_and_drain(server):
