@@ -6,11 +6,11 @@ import statistics
 import subprocess
 import time
 from contextlib import suppress
-from typing import Final
 
 import psutil
 
-_IDLE_CORES: Final = 0.3
+_IDLE_CORES, _IDLE_CORES_PER_PROCESS = 0.3, 0.045
+"""LitServe's processes poll, even with nothing to do."""
 _POLL_SECONDS, _MAX_POLLS = 0.2, 25
 
 
@@ -24,10 +24,11 @@ def host_megabytes(process: psutil.Process) -> float:
 
 
 def wait_until_idle(process: psutil.Process) -> None:
+    idle_cores = max(_IDLE_CORES, _IDLE_CORES_PER_PROCESS * len(_family(process)))
     for _ in range(_MAX_POLLS):
         before = cpu_seconds(process)
         time.sleep(_POLL_SECONDS)
-        if cpu_seconds(process) - before < _IDLE_CORES * _POLL_SECONDS:
+        if cpu_seconds(process) - before < idle_cores * _POLL_SECONDS:
             return
 
 
