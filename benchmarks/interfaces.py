@@ -10,6 +10,7 @@ from contextlib import closing
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any, Final
 
@@ -27,6 +28,8 @@ from benchmarks import servers, wrk
 Request = tuple[dict[str, str], bytes]
 JSON: Final = {"Content-Type": "application/json"}
 FORMATS: Final = ["JPEG", "PNG", "WEBP", "AVIF", "HEIF", "GIF", "BMP", "TIFF"]
+_RAW_CENTRE_CROP: Final = wrk.Wire("/v1/predict?crops=1", wrk.as_is, "")
+_TURNS: Final = 5
 
 
 def as_form(file: bytes) -> Request:
@@ -117,6 +120,22 @@ def throughputs(name: str, folder: Path, photos: list[Path], seconds: int, scrat
             yield f"{title}: the engine does {own:.0f} a second, and one in {1000 * lone:.1f} ms. {shares}"
 
 
+def centre_crop_share(name: str, folder: Path, photos: list[Path], seconds: int) -> str:
+    """The engine and a server with default options take turns, so that a noisy machine slows both alike."""
+    files, key = [photo.read_bytes() for photo in photos], dict.fromkeys(photos, "")
+    with closing(Engine({name: folder})) as engine, servers.alexserve(folder) as server:
+        task, server = Predict(engine.model(), PredictOptions(crops=1)), server._replace(wire=_RAW_CENTRE_CROP)
+        turns = [(engine_rate(engine, task, files, seconds), server.load(key, 32, seconds)) for _ in range(_TURNS)]
+    shares = sorted(http.right_per_second / own for own, http in turns)
+    own_rate, served = median(own for own, _ in turns), wrk.Result([http for _, http in turns], 0, 0).median
+    rate = served.right_per_second
+    return (
+        f"{name}: HTTP reaches {median(shares):.0%} ({shares[0]:.0%}-{shares[-1]:.0%}) of the engine's rate: "
+        f"{rate:.0f} of {own_rate:.0f} centre crops a second. "
+        f"A request takes {1000 * served.cores / rate:.2f} ms of CPU, and {1000 * served.wrk_cores / rate:.2f} in wrk."
+    )
+
+
 def format_rates(name: str, folder: Path, photos: list[Path], scratch: Path) -> Iterator[str]:
     with closing(Engine({name: folder})) as engine:
         for file_format in FORMATS:
@@ -132,10 +151,14 @@ def format_rates(name: str, folder: Path, photos: list[Path], scratch: Path) -> 
 @click.argument("photos", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.argument("models", nargs=-1, required=True)
 @click.option("--seconds", default=3, help="How long to measure each figure.")
-def main(photos: Path, models: list[str], seconds: int) -> None:
+@click.option("--brief", is_flag=True, help="Measure only the centre crop over HTTP, where overhead shows most.")
+def main(photos: Path, models: list[str], seconds: int, brief: bool) -> None:
     paths = list(find_images(photos))
     paths = paths[:: max(1, len(paths) // 150)]
     for name, folder in find_models(models).items():
+        if brief:
+            print(centre_crop_share(name, folder, paths, seconds), flush=True)
+            continue
         with TemporaryDirectory() as scratch:
             print(f"\n## {name}\n")
             for line in throughputs(name, folder, paths, seconds, Path(scratch)):
