@@ -33,7 +33,7 @@ from alexserve.storage import Record, require_known_format
 
 EXTRA_PROBE_INPUTS: Final = 3
 """The probe's inputs after the channels: k-NN distance, top logit minus the mean, and a constant 1."""
-FORMAT_VERSION: Final = 3
+FORMAT_VERSION: Final = 4
 """Earlier versions lack some of the fields that have defaults."""
 MANIFEST_FILE: Final = "manifest.json"
 ONNX_FILE: Final = "model.onnx"
@@ -120,6 +120,8 @@ class Quantisation(Record):
     """How far the later layers' channels are scaled towards equal ranges."""
     float_layers: NonNegativeInt = 0
     """How many of the first layers stay in float."""
+    limit_pairs: bool = False
+    """Whether the weights are scaled so that even a CPU without VNNI cannot saturate: see `quantisation._scales`."""
 
 
 class Int8(Quantisation):

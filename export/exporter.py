@@ -56,5 +56,4 @@ class ExportableAlexNet(Exportable):
     def backend(self, precision: Precision, quantisation: Quantisation | None = None) -> Backend:
         if precision == "fp16":
             return GpuBackend(self._checkpoint, self._weights, precision, "cpu")
-        ranges = quantisation.ranges if quantisation else None
-        return CpuBackend(self._checkpoint, precision, cpu_graphs(self._checkpoint, self._weights, ranges))
+        return CpuBackend(self._checkpoint, quantisation, cpu_graphs(self._checkpoint, self._weights, quantisation))

@@ -78,11 +78,16 @@ class PrecisionChecker:
             if not trial.check.passed:
                 return trial
             best = trial
-        reduced = run_dataset(self._images, backend := self._model.backend("int8", best))
+        # Limited pairs spare older CPUs a slow guard, but cost a little precision.
+        limited = self._on_ten_crops(best.model_copy(update={"limit_pairs": True}))
+        return limited if limited.check.passed else self._on_ten_crops(best)
+
+    def _on_ten_crops(self, quantisation: Quantisation) -> Int8:
+        reduced = run_dataset(self._images, backend := self._model.backend("int8", quantisation))
         check = check_precision(reduced.logits, self._reference.logits, self._classes)
         if check.passed:
             self.served.append(self._with_others(reduced, backend))
-        return Int8.model_validate(dict(best) | {"check": check})
+        return Int8.model_validate(dict(quantisation) | {"check": check})
 
     def _on_centre_crops(self, quantisation: Quantisation) -> Int8:
         reduced = run_dataset(self._images, self._model.backend("int8", quantisation), crops=1)
@@ -102,6 +107,8 @@ def _log_verdict(int8: Int8) -> None:
         f", and cost {100 * check.top1_loss:.1f} points" if check.top1_loss and check.top1_loss > 0 else "",
         "int8" if check.passed else "fp32",
     )
+    if check.passed and not int8.limit_pairs:
+        log.info("It needs the weights' full range, so x86 CPUs without VNNI will run it more slowly.")
     if not check.passed and check.checked_on == "generated":
         log.info("Generated images are a hard test, and set poor ranges. With --data, int8 may pass.")
 

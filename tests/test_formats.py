@@ -1,7 +1,8 @@
 """What earlier releases stored still opens.
 
 They wrote everything in `tests/stored`, and `answer.json` is the last release's answer for `PATTERN`. `unfinished-1` is
-the run that made `format-2`, stopped after three of its six epochs.
+the run that made `format-2`, stopped after three of its six epochs. `format-3` is that model exported again, and its
+answer is in int8.
 """
 
 import shutil
@@ -26,10 +27,11 @@ def weights_of(folder):
     return weights_in((folder / "model.onnx").read_bytes())
 
 
-@pytest.mark.parametrize("folder", [STORED / "format-1", STORED / "format-2"])
-def test_an_old_model_folder_gives_the_same_answer(folder):
+@pytest.mark.parametrize(("version", "precision"), [(1, "fp32"), (2, "fp32"), (3, "auto")])
+def test_an_old_model_folder_gives_the_same_answer(version, precision):
+    folder = STORED / f"format-{version}"
     then = Result.model_validate_json((folder / "answer.json").read_bytes())
-    with Classifier(folder, precision="fp32") as classifier:
+    with Classifier(folder, device="cpu", precision=precision) as classifier:
         now = classifier.predict(PATTERN)
     assert (now.prediction_set, now.novelty) == (then.prediction_set, then.novelty)
     probabilities = [{each.label: each.probability for each in result.predictions} for result in (now, then)]

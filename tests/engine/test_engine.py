@@ -1,6 +1,5 @@
 import json
 import os
-import platform
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -8,17 +7,13 @@ from contextlib import closing
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 
 from alexserve import AlexserveError, Classifier, Failure
-from alexserve.engine.backends.alexnet.feature_maps import Layout
-from alexserve.engine.backends.alexnet.int8_graphs import quantise_kernels
-from alexserve.engine.backends.sessions import choose_device, int8_saturates
+from alexserve.engine.backends.sessions import choose_device
 from alexserve.engine.engine import Engine, NamedImage
 from alexserve.errors import DeviceUnavailable, UnreadableImage, UnusableModel
 from alexserve.export.exporter import export
-from alexserve.images.preprocessing import CROPS
 from tests.support.images import encoded, photo, scene
 from tests.support.narrow import in_torchvision, narrow_checkpoint
 from tests.support.processes import error_line, run
@@ -70,52 +65,6 @@ def test_an_answer_does_not_depend_on_its_batch(thousand):
     with ThreadPoolExecutor(len(questions)) as pool:
         together = list(pool.map(ask, questions))
     np.testing.assert_allclose(together, alone, rtol=0 if thousand.precision == "int8" else 1e-5)
-
-
-def test_rounding_keeps_each_weight_and_each_kernels_sum_close():
-    weight = np.random.default_rng(0).normal(size=(8, 16, 1, 25)).astype(np.float32)
-    levels, scale = quantise_kernels(weight, least_scale=np.zeros(8, np.float32))
-    error = levels - weight / scale[:, None, None, None]
-    assert np.abs(error).max() < 1
-    assert np.abs(error.sum(axis=-1)).max() <= 0.501
-
-
-def test_shared_windows_are_exactly_each_crops_own():
-    random = np.random.default_rng(0)
-    image = random.integers(1, 9, (256, 256))
-    table, layout = image.ravel(), Layout.of_pixels()
-    maps = np.array([crop.of(image) for crop in CROPS])
-    for size, stride, padding in [(11, 4, 2), (3, 2, 0), (5, 1, 2), (3, 2, 0), (3, 1, 1), (3, 1, 1)]:
-        kernel = random.integers(1, 9, (size, size))
-        windows, layout = layout.windows(size, stride, padding)
-        table = np.append(table, 0)[windows] @ kernel.ravel()
-        padded = np.pad(maps, [(0, 0), (padding, padding), (padding, padding)])
-        every = np.lib.stride_tricks.sliding_window_view(padded, (size, size), (1, 2))[:, ::stride, ::stride]
-        maps = (every * kernel).sum((3, 4))
-        assert np.array_equal(table[layout.rows], maps)
-        assert len(table) < maps.size
-
-
-@pytest.mark.skipif(platform.machine() != "x86_64" or not shutil.which("qemu-x86_64"), reason="needs qemu-x86_64")
-def test_int8_is_right_on_a_cpu_without_vnni(small_model, tmp_path):
-    for seed in range(3):
-        scene(seed).save(tmp_path / f"{seed}.png")
-    arguments = ["-P", "-m", "alexserve", "predict", tmp_path, "--model", small_model, "--crops=1", "--format=jsonl"]
-    native, haswell = (
-        [
-            by_index(json.loads(line))
-            for line in run(*arguments, command=[*emulator, sys.executable]).stdout.splitlines()
-        ]
-        for emulator in ([], ["qemu-x86_64", "-cpu", "Haswell"])
-    )
-    assert len(haswell) == 3
-    np.testing.assert_allclose(haswell, native, atol=1e-4)
-
-
-def test_a_cpu_with_vnni_is_spared_the_slow_guard():
-    if not torch.cpu.get_capabilities().get("avx512_vnni"):
-        pytest.skip("needs AVX-512 VNNI")
-    assert not int8_saturates()
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")

@@ -83,6 +83,18 @@ def test_a_model_that_int8_would_spoil_is_served_in_fp32(tmp_path):
         assert classifier.precision == "fp32"
 
 
+def test_pairs_are_not_limited_where_that_alone_fails_the_check(tmp_path, monkeypatch):
+    checkpoint = narrow_checkpoint("compact")
+    # Each pair sums to twice its weights, so limiting them halves the levels.
+    for layer in checkpoint.network.modules():
+        if isinstance(layer, torch.nn.Conv2d | torch.nn.Linear) and layer.weight.shape[1] % 2 == 0:
+            layer.weight.data[:, 1::2] = layer.weight.data[:, ::2]
+    limited = export(checkpoint, tmp_path / "limited").int8
+    monkeypatch.setattr("alexserve.export.precision._MEAN_DISTANCE_LIMIT", 0.99 * limited.check.mean_distance)
+    unlimited = export(checkpoint, tmp_path / "unlimited").int8
+    assert (limited.limit_pairs, unlimited.limit_pairs, unlimited.check.passed) == (True, False, True)
+
+
 def test_dead_channels_and_rows_survive_int8(tmp_path):
     checkpoint = untrained_checkpoint("compact")
     checkpoint.network.features[5].weight.data[:48] *= 1e-12

@@ -130,14 +130,18 @@ def _as_inference_failed() -> Iterator[None]:
 
 
 @cache
-def int8_saturates() -> bool:
-    """Whether uint8 x int8 products saturate on this CPU. Without VNNI, x86 sums pairs of them in 16 bits."""
-    size = 64
+def int8_saturates(limit_pairs: bool = False) -> bool:
+    """Whether uint8 x int8 products saturate on this CPU. Without VNNI, x86 sums pairs of them in 16 bits.
+
+    `limit_pairs` asks about weights that were quantised with that option, which no known CPU saturates on.
+    """
+    size, pair = 64, [127, 1 if limit_pairs else 127]
+    weights = np.tile(np.array(pair, np.int8)[:, None], (size // 2, size))
     graph = Graph("rows", np.uint8, [size, size])
-    products = graph("MatMulInteger", graph.input, np.full((size, size), 127, np.int8))
+    products = graph("MatMulInteger", graph.input, weights)
     graph.add_output("sums", products, [size, size], np.int32)
     [sums] = Session(graph.serialise(), "cpu")(np.full((size, size), 255, np.uint8))
-    return bool((sums != size * 127 * 255).any())
+    return bool((sums != size // 2 * sum(pair) * 255).any())
 
 
 def choose_device(choice: DeviceChoice) -> tuple[Device, str]:

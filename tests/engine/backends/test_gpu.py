@@ -39,7 +39,7 @@ def parts(checkpoint):
 def network_for(preset, device):
     """A checkpoint, and the CPU's runner for it. Only a GPU is quick enough at full size."""
     checkpoint = narrow_checkpoint(preset) if device == "cpu" else untrained_checkpoint(preset)
-    return checkpoint, CpuBackend(checkpoint, "fp32", cpu_graphs(*parts(checkpoint), None))
+    return checkpoint, CpuBackend(checkpoint, None, cpu_graphs(*parts(checkpoint), None))
 
 
 @pytest.fixture

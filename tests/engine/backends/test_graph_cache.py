@@ -43,7 +43,7 @@ def builds(monkeypatch):
 @pytest.fixture(scope="module")
 def graphs(small_model):
     manifest = read_manifest(small_model)
-    return list(cpu_graphs(manifest, weights_in(read_onnx(small_model, manifest)), manifest.int8.ranges))
+    return list(cpu_graphs(manifest, weights_in(read_onnx(small_model, manifest)), manifest.int8))
 
 
 def answer(model, precision="auto"):
@@ -173,7 +173,7 @@ def test_weights_replaced_during_a_start_never_reach_the_cache(
 
 def test_the_key_covers_all_the_code_that_builds_graphs(cache, small_model, graphs, monkeypatch):
     manifest, modules = read_manifest(small_model), {sessions.__name__}
-    building = cpu_graphs(manifest, weights_in(read_onnx(small_model, manifest)), manifest.int8.ranges)
+    building = cpu_graphs(manifest, weights_in(read_onnx(small_model, manifest)), manifest.int8)
     sys.setprofile(lambda frame, *_: modules.add(frame.f_globals.get("__name__", "")))
     try:
         list(building)

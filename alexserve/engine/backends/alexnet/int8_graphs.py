@@ -1,7 +1,6 @@
 """AlexNet in int8 for CPUs: unsigned activations, and signed weights with a scale for each output channel."""
 
 import math
-from collections.abc import Mapping
 from typing import Final
 
 import numpy as np
@@ -12,6 +11,7 @@ from alexserve.engine.backends.graph_builder import Graph, integers
 from alexserve.engine.backends.interface import Floats
 from alexserve.engine.backends.quantisation import TINY, quantise_dense, quantise_kernels, regroup_kernels
 from alexserve.images.preprocessing import IMAGE_SIZE, Preprocessing
+from alexserve.manifest import Quantisation
 from alexserve.model.architecture import (
     LRN_ALPHA,
     LRN_BETA,
@@ -27,12 +27,12 @@ _ZERO: Final = np.uint8(0)
 
 
 def convolutions(
-    architecture: Architecture, preprocessing: Preprocessing, weights: Weights, ranges: Mapping[str, float], crops: int
+    architecture: Architecture, preprocessing: Preprocessing, weights: Weights, quantisation: Quantisation, crops: int
 ) -> bytes:
     """Build the graph for one uint8 image. See `end_convolutions` for its outputs."""
     graph = Graph("images", np.uint8, [1, IMAGE_SIZE, IMAGE_SIZE, 3])
     maps = CentreCropMaps(graph) if crops == 1 else TenCropMaps(graph)
-    layers = _Layers(graph, maps)
+    layers, ranges = _Layers(graph, maps, quantisation.limit_pairs), quantisation.ranges
     for stage in architecture.stages:
         weight, bias = weights[f"{stage.name}.weight"], weights[f"{stage.name}.bias"]
         if stage is architecture.stages[0]:
@@ -46,21 +46,21 @@ def convolutions(
     return end_convolutions(graph, maps.per_crop(), architecture, (1, crops), layers.to_float)
 
 
-def dense(graph: Graph, x: str, layer: str, weights: Weights, mask: Mask | None) -> str:
+def dense(graph: Graph, x: str, layer: str, weights: Weights, mask: Mask | None, limit_pairs: bool) -> str:
     """Quantise each row by its own maximum, so that nothing is clipped and no row affects another's result."""
-    weight, weight_scale = quantise_dense(weights[f"{layer}.weight"])
+    weight, weight_scale = quantise_dense(weights[f"{layer}.weight"], limit_pairs)
     row_scale = graph("Div", graph("Max", graph("ReduceMax", x, integers(-1)), TINY), np.float32(255))
     x = graph("QuantizeLinear", graph("Div", x, row_scale), np.float32(1), _ZERO)
     if mask:  # masking comes second, so that quantising runs once for all passes
         x = graph("Mul", x, mask.keep)
         row_scale = graph("Mul", row_scale, mask.scale) if mask.scale else row_scale
-    x = graph.cast(graph("MatMulInteger", x, weight.T), np.float32)
-    return graph("Add", graph("Mul", graph("Mul", x, row_scale), weight_scale), weights[f"{layer}.bias"])
+    x = graph("com.microsoft.MatMulIntegerToFloat", x, weight.T, np.float32(1), weight_scale)
+    return graph("Add", graph("Mul", x, row_scale), weights[f"{layer}.bias"])
 
 
 class _Layers:
-    def __init__(self, graph: Graph, maps: FeatureMaps) -> None:
-        self._graph, self._maps = graph, maps
+    def __init__(self, graph: Graph, maps: FeatureMaps, limit_pairs: bool) -> None:
+        self._graph, self._maps, self._limit_pairs = graph, maps, limit_pairs
         self._scale = np.float32(1)
 
     def convolve_pixels(
@@ -81,7 +81,8 @@ class _Layers:
         """Convolution, with the uint8 output acting as ReLU. `subtract` is taken from each input channel first."""
         # A channel with tiny weights still needs a scale large enough for its bias to fit in int32.
         least_scale = (np.abs(bias) / self._scale / 2**30).astype(np.float32)
-        kernels, weight_scale = quantise_kernels(weight.reshape(stage.width, -1, 1, stage.kernel**2), least_scale)
+        weight = weight.reshape(stage.width, -1, 1, stage.kernel**2)
+        kernels, weight_scale = quantise_kernels(weight, least_scale, self._limit_pairs)
         bias = bias / (self._scale * weight_scale)
         if subtract is not None:
             bias -= kernels.sum(axis=(2, 3)) @ subtract

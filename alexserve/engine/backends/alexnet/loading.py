@@ -5,11 +5,10 @@ from pathlib import Path
 from typing import cast
 
 from alexserve.engine.backends.alexnet.base import AlexNetSpec
-from alexserve.engine.backends.alexnet.cpu import CpuBackend, cpu_graphs
+from alexserve.engine.backends.alexnet.cpu import CpuBackend, cpu_graphs, needs_guard
 from alexserve.engine.backends.alexnet.gpu import GpuBackend
 from alexserve.engine.backends.alexnet.graph_cache import cached_graphs
 from alexserve.engine.backends.interface import Backend
-from alexserve.engine.backends.sessions import int8_saturates
 from alexserve.manifest import Manifest, read_onnx, verify_onnx, weights_in
 from alexserve.model.architecture import Weights
 from alexserve.options import Device, Precision
@@ -22,12 +21,13 @@ def load_alexnet(folder: Path, manifest: Manifest, device: Device, precision: Pr
     spec = cast(AlexNetSpec, manifest)
     if device == "cuda":
         return GpuBackend(spec, weights(), precision)
+    int8 = manifest.int8 if precision == "int8" else None
 
     def build() -> Iterator[bytes]:
-        return cpu_graphs(spec, weights(), manifest.int8.ranges if manifest.int8 and precision == "int8" else None)
+        return cpu_graphs(spec, weights(), int8)
 
     verify_onnx(folder, manifest)  # the cache must not hide a damaged model.onnx
-    if files := cached_graphs(manifest, precision, precision == "int8" and int8_saturates(), build):
-        return CpuBackend(spec, precision, files, threads)
+    if files := cached_graphs(manifest, precision, needs_guard(int8), build):
+        return CpuBackend(spec, int8, files, threads)
     # Without files to share, a multi-threaded session needs its own weights. In fp32 that is too much for the gain.
-    return CpuBackend(spec, precision, build(), threads if precision == "int8" else 1)
+    return CpuBackend(spec, int8, build(), threads if int8 else 1)

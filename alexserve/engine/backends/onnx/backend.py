@@ -47,7 +47,9 @@ class OnnxBackend(Backend):
             body = in_int8(on_pixel_blocks(body, preprocessing), quantisation)
         elif precision == "fp16":
             body = graphs.in_fp16(body)
-        guard = device == "cpu" and int8_saturates()  # whatever the precision, as the stored graph may be quantised
+        # The stored graph may have quantised layers of its own, whatever the precision. Their pairs are not limited.
+        all_ours = precision == "int8" and not any("Quantize" in node.op_type for node in stored.graph.node)
+        guard = device == "cpu" and int8_saturates(bool(all_ours and quantisation and quantisation.limit_pairs))
         fixed = graphs.fixed_batch_size(stored)
         self._bodies: dict[int, Session] = {}
         for size in [fixed] if fixed else _GPU_BUCKETS if device == "cuda" else [1]:

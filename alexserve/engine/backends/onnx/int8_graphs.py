@@ -18,7 +18,7 @@ from alexserve.engine.backends.graph_builder import Graph, attributes_of, subgra
 from alexserve.engine.backends.interface import Floats
 from alexserve.engine.backends.onnx.first_layer import BLOCKS, BLOCKS_IN_UINT8
 from alexserve.engine.backends.quantisation import quantise_kernels
-from alexserve.manifest import Activations, Quantisation
+from alexserve.manifest import Quantisation
 
 _MIN_CHANNELS: Final = 8  # with fewer inputs for each kernel, int8 gains little time and costs the most accuracy
 # Early layers suffer most from rounded activations, and their large maps show each channel's range well. So their
@@ -101,7 +101,7 @@ def _shares(statistics: Floats) -> Floats:
 
 def in_int8(model: ModelProto, quantisation: Quantisation) -> ModelProto:
     layers = int8_layers(model)
-    writer = _Writer(model, _encodings(layers, quantisation), quantisation.activations)
+    writer = _Writer(model, _encodings(layers, quantisation), quantisation)
     layers = layers[quantisation.float_layers :]
     replacements = {layer.output: layer for layer in layers}
     fused = {layer.node.output[0] for layer in layers}
@@ -116,9 +116,10 @@ def in_int8(model: ModelProto, quantisation: Quantisation) -> ModelProto:
 class _Writer:
     """Gives every layer's result in both uint8 and float. Those that nothing reads are dropped afterwards."""
 
-    def __init__(self, model: ModelProto, encodings: dict[str, _Encoding], activations: Activations) -> None:
+    def __init__(self, model: ModelProto, encodings: dict[str, _Encoding], quantisation: Quantisation) -> None:
         self.graph = Graph.with_input_of(model, prefix="int8/")
-        self._encodings, self._activations = encodings, activations
+        self._encodings, self._activations = encodings, quantisation.activations
+        self._limit_pairs = quantisation.limit_pairs
         self._quantised = {BLOCKS: BLOCKS_IN_UINT8}
 
     def add(self, layer: Layer) -> None:
@@ -160,7 +161,7 @@ class _Writer:
         )
         bias = sum(biases, np.zeros(width, np.float32)) / after.factors
         # A channel with tiny weights still needs a scale large enough for its bias to fit in int32.
-        kernels, scales = quantise_kernels(exact, np.abs(bias) / before.scale / 2**30)
+        kernels, scales = quantise_kernels(exact, np.abs(bias) / before.scale / 2**30, self._limit_pairs)
         errors = kernels.sum(axis=(2, 3)) * scales[:, None] - exact.sum(axis=(2, 3))
         bias -= (errors * by_kernel(self._activations[layer.inputs[0]][2] / before.factors)).sum(axis=1)
         whole_bias = np.rint(bias / (before.scale * scales)).astype(np.int32)
