@@ -20,6 +20,7 @@ x-server: &server
   volumes:
     - ${MODELS_FOLDER:-no-models}:/mnt:ro
   read_only: true
+  tmpfs: [/tmp] # where the workers share a mounted model's weights
   cap_drop: [ALL]
   security_opt: [no-new-privileges:true]
   init: true # as PID 1, Python would ignore a SIGTERM that arrives while it is starting

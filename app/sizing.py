@@ -2,6 +2,7 @@
 
 import re
 import sys
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -12,12 +13,12 @@ from loky import cpu_count
 from alexserve.app.settings import ServerSettings
 from alexserve.engine.loading import fastest_precision
 from alexserve.images.pixel_budget import BYTES_PER_PIXEL
-from alexserve.manifest import ONNX_FILE, read_manifest
+from alexserve.manifest import ONNX_FILE, OnnxNetwork, read_manifest
 
 _MAX_AUTO_WORKERS: Final = 16  # each takes over a thousand requests a second, and can use the remaining cores too
-_BYTES_WITHOUT_MODELS: Final = 100e6
-# A model's memory peaks while it loads, which all workers do at once in a rollout.
-_PEAK_BYTES_PER_FILE_BYTE: Final = {"int8": 3, "fp32": 4.5}
+_BYTES_WITHOUT_MODELS: Final = 150e6
+# The highest of an AlexNet's, a ResNet's and a ViT's. The peak comes while loading, which a rollout does everywhere.
+_PEAK_BYTES_PER_FILE_BYTE: Final = {"int8": 4.3, "fp32": 5.1}
 
 
 class Sizing(NamedTuple):
@@ -45,13 +46,24 @@ def choose_sizing(folders: Iterable[Path], settings: ServerSettings) -> Sizing:
 
 
 def _workers_that_fit(folders: Iterable[Path], settings: ServerSettings) -> int:
-    for_requests = (settings.max_queued_mb + settings.max_megapixels * BYTES_PER_PIXEL) * 1e6
+    shared = (settings.max_queued_mb + settings.max_megapixels * BYTES_PER_PIXEL) * 1e6
     per_worker = _BYTES_WITHOUT_MODELS
     for folder in folders:
-        precision = fastest_precision(read_manifest(folder), "cpu", settings.precision)
+        manifest = read_manifest(folder)
         with suppress(OSError):  # loading will say what is missing
-            per_worker += (folder / ONNX_FILE).stat().st_size * _PEAK_BYTES_PER_FILE_BYTE[precision]
-    return max(1, int((available_memory() - for_requests) // per_worker))
+            size = (folder / ONNX_FILE).stat().st_size
+            peak = size * _PEAK_BYTES_PER_FILE_BYTE[fastest_precision(manifest, "cpu", settings.precision)]
+            if isinstance(manifest.architecture, OnnxNetwork) or not _has_temporary_folder():
+                per_worker += peak
+            else:  # one worker builds an AlexNet's graphs, and all of them map the files
+                shared += peak
+    return max(1, int((available_memory() - shared) // per_worker))
+
+
+def _has_temporary_folder() -> bool:
+    with suppress(FileNotFoundError):
+        return bool(tempfile.gettempdir())
+    return False
 
 
 def available_memory(root: Path = Path("/")) -> int:

@@ -32,9 +32,13 @@ def test_workers_and_threads(monkeypatch, cores, gigabytes, options, workers, th
 
 def test_larger_models_and_limits_leave_room_for_fewer_workers(monkeypatch):
     def workers(models, **options):
-        return choose(monkeypatch, 16, 3, models, **options).workers
+        return choose(monkeypatch, 16, 3.2, models, **options).workers
 
-    assert workers(1) > workers(10, max_megapixels=20) > workers(10) > workers(10, precision="fp32")
+    sharing = workers(30)
+    assert workers(1) > sharing > workers(30, precision="fp32")
+    assert workers(30, max_megapixels=20) > sharing
+    monkeypatch.setattr(sizing, "_has_temporary_folder", lambda: False)
+    assert workers(30) < sharing
 
 
 @pytest.mark.parametrize("workers", ["0", "many", "1.5"])
