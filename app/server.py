@@ -10,7 +10,7 @@ import threading
 import time
 import weakref
 from collections.abc import Mapping
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
@@ -40,8 +40,9 @@ from alexserve.app.sizing import choose_sizing
 from alexserve.app.workers import Supervisor, SupervisorLink
 from alexserve.console import configure_logging
 from alexserve.engine.engine import Engine
+from alexserve.engine.gpu_process import GpuProcess, nvidia_driver
 from alexserve.engine.loading import LoadedModel
-from alexserve.errors import AlexserveError
+from alexserve.errors import AlexserveError, DeviceUnavailable
 from alexserve.ledger import Ledger, Tally
 
 log = logging.getLogger(__name__)
@@ -87,21 +88,31 @@ def create_app(engine: Engine, settings: Settings, rollout: Rollout | None = Non
 def run(paths: Mapping[str, Path], settings: ServerSettings) -> None:
     """Serve until SIGTERM or Ctrl-C, then finish the accepted requests."""
     stop_on_signal()
-    with listen(settings.host, settings.port) as listener:
-        sizing = choose_sizing(paths.values(), settings)
+    with listen(settings.host, settings.port) as listener, _shared_gpu(settings) as gpu:
+        sizing = choose_sizing([] if gpu else paths.values(), settings)
         log.info("Workers: %d (%s)", sizing.workers, sizing.reason)
-        serve = partial(_serve, paths, settings, sizing.threads)
+        serve = partial(_serve, paths, settings, sizing.threads, gpu.door if gpu else None)
         if sizing.workers == 1:
             serve(listener, None)
         else:
             announce = partial(announce_address, listener.getsockname(), settings)
-            Supervisor(serve, listener, sizing, settings.drain_timeout).run(announce)
+            Supervisor(serve, listener, sizing, settings.drain_timeout, gpu).run(announce)
+
+
+def _shared_gpu(settings: ServerSettings) -> AbstractContextManager[GpuProcess | None]:
+    """If CUDA does not run, each worker finds that out again, and reports it or falls back to the CPU."""
+    may_have_gpu = settings.device != "cpu" and sys.platform == "linux" and nvidia_driver()
+    if may_have_gpu and choose_sizing([], settings).workers > 1:
+        with suppress(DeviceUnavailable):
+            return closing(GpuProcess())
+    return nullcontext()
 
 
 def _serve(
     paths: Mapping[str, Path],
     settings: ServerSettings,
     threads: int,
+    gpu_door: socket.socket | None,
     listener: socket.socket,
     supervisor: SupervisorLink | None,
 ) -> None:
@@ -115,7 +126,9 @@ def _serve(
     ledger = supervisor.ledger if supervisor else Ledger()
     if settings.threads:  # they are this worker's own, however busy the others are
         ledger = replace(ledger, unfinished_images=Tally())
-    engine = Engine(rollout.folders, settings.device, settings.precision, threads, settings.max_megapixels, ledger)
+    engine = Engine(
+        rollout.folders, settings.device, settings.precision, threads, settings.max_megapixels, ledger, gpu_door
+    )
     with closing(engine):
         app = create_app(engine, settings, rollout)
         metrics: Metrics = app.state.metrics

@@ -29,6 +29,7 @@ from prometheus_client.core import CounterMetricFamily
 from alexserve.app.monitoring.snapshots import Snapshot
 from alexserve.app.rollout import Rollout, on_sighup
 from alexserve.app.sizing import Sizing
+from alexserve.engine.gpu_process import GpuProcess
 from alexserve.errors import AlexserveError
 from alexserve.ledger import Ledger
 
@@ -109,8 +110,11 @@ class _Worker:
 
 
 class Supervisor:
-    def __init__(self, serve: Serve, listener: socket.socket, sizing: Sizing, drain_timeout: float) -> None:
+    def __init__(
+        self, serve: Serve, listener: socket.socket, sizing: Sizing, drain_timeout: float, gpu: GpuProcess | None
+    ) -> None:
         self._serve, self._listener, self._sizing, self._drain_timeout = serve, listener, sizing, drain_timeout
+        self._gpu = gpu
         size = Ledger.bytes_for(sizing.workers)
         # Anonymous memory needs neither /dev/shm nor a writable folder, but only a fork can inherit it.
         self._memory: SharedMemory = mmap.mmap(-1, size) if _FORKS else multiprocessing.RawArray(ctypes.c_byte, size)
@@ -137,6 +141,8 @@ class Supervisor:
         self._reload_wanted = True
 
     def _step(self) -> None:
+        if self._gpu:
+            self._gpu.restart_if_dead()
         if self._reload_wanted and self._has_started:
             self._reload_wanted = False
             for worker in self._workers:
