@@ -120,7 +120,7 @@ def main(model: str, photos: Path, device: Device, seconds: float) -> None:
             run = runner(form, onnx_model, device)
             run(np.zeros_like(batch))
             loading = time.perf_counter() - start
-            speed, result = rate(lambda _, run=run, batch=batch: run(batch), [form.batch], seconds), run(batch)
+            speed, result = rate(partial(run, batch), form.batch, seconds), run(batch)
         except Exception as error:  # ONNX Runtime's exceptions share no base class
             print(f"| {name} | failed: {one_line(error)[:300]} | | |", flush=True)
             continue
