@@ -150,7 +150,7 @@ def _serve(
         gc.set_threshold(_NEW_OBJECTS_PER_COLLECTION)
         stop_on_signal(server.stop, is_worker=bool(supervisor))
         if supervisor:
-            metrics.snapshots = supervisor.snapshots
+            metrics.total = supervisor.total
             threading.Thread(target=_share_health, args=[engine], name="alexserve-health", daemon=True).start()
             supervisor.ready(metrics.snapshot)
         else:

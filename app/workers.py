@@ -22,7 +22,7 @@ from dataclasses import dataclass, field
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
-from typing import Any, Final, TypeAlias
+from typing import Any, Final, TypeAlias, cast
 
 from prometheus_client.core import CounterMetricFamily
 
@@ -70,13 +70,13 @@ class SupervisorLink:
         self._snapshot = snapshot
         self.requests.send("ready")
 
-    def snapshots(self) -> list[Snapshot]:
-        """The sum of every worker's, taken now. Call it from one thread only."""
+    def total(self) -> Snapshot:
+        """The sum of every worker's snapshot, taken now. Call it from one thread only."""
         try:
-            self.requests.send("snapshots")
-            return [self.requests.recv()]
+            self.requests.send("total")
+            return cast(Snapshot, self.requests.recv())
         except (EOFError, OSError):  # the server is stopping
-            return [self._snapshot()]
+            return self._snapshot()
 
     def _obey(self, rollout: Rollout) -> None:
         with suppress(EOFError, OSError):

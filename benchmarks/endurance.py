@@ -60,14 +60,15 @@ def flood(model: Path, photos: list[Path], callers: int = 300, requests: int = 1
                 statuses.append(outcome(http, server.url, content=body))
             return [f"{'PNG' if body in pngs else 'JPEG'} {status}" for status in statuses]
 
-        calls, health_seconds = [pool.submit(call, body) for body in bodies], []
+        calls, health_seconds, peak = [pool.submit(call, body) for body in bodies], [], 0.0
         while not all(each.done() for each in calls):
             reply = httpx.get(httpx.URL(server.url).join("/healthz"), timeout=30, trust_env=False).raise_for_status()
             health_seconds.append(reply.elapsed.total_seconds())
+            peak = max(peak, server.megabytes())
             time.sleep(0.2)
         print(f"flood of {callers} callers, JPEGs of {sum(map(len, jpegs)) / len(jpegs) / 1e6:.1f} MB:")
         statuses = Counter(status for each in calls for status in each.result())
-        print(f"  {dict(statuses)}, peak {peak_megabytes(server.process.pid):.0f} MB")
+        print(f"  {dict(statuses)}, highest sample {peak:.0f} MB")
         print(f"  /healthz answered {len(health_seconds)} times, at worst in {max(health_seconds):.2f} s")
 
 

@@ -15,7 +15,7 @@ from PIL import Image
 from alexserve import Classifier, Client
 from alexserve.catalog import find_models
 from alexserve.datasets.folders import find_files
-from benchmarks import servers
+from benchmarks import servers, usage
 
 
 @click.command()
@@ -40,9 +40,9 @@ def main(photos: Path, model: str, images: int, width: int, rounds: int) -> None
             return loads(connection.getresponse().read())
 
         def cost(work: Callable[[], object]) -> tuple[float, float]:
-            before = np.array([time.process_time(), sum(server.process.cpu_times()[:2])])
+            before = np.array([time.process_time(), usage.cpu_seconds(server.process)])
             work()
-            after = np.array([time.process_time(), sum(server.process.cpu_times()[:2])])
+            after = np.array([time.process_time(), usage.cpu_seconds(server.process)])
             return tuple((after - before) * 1000 / len(jpegs))
 
         cases: dict[str, Callable[[], object]] = {

@@ -22,8 +22,8 @@ _SECONDS: Final = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2
 
 class Metrics(Observer):
     def __init__(self, service: Service, rollout: Rollout | None) -> None:
-        self.snapshots: Callable[[], list[Snapshot]] = lambda: [self.snapshot()]
-        """Gives every worker's. Replace it if there are several."""
+        self.total: Callable[[], Snapshot] = lambda: Snapshot.total([self.snapshot()])
+        """Gives the sum of every worker's snapshot. Replace it if there are several."""
         self._service, self._rollout = service, rollout
         self._thread = ThreadPoolExecutor(1, "alexserve-metrics")
         self._registry = registry = CollectorRegistry()
@@ -77,7 +77,7 @@ class Metrics(Observer):
         self._batches.observe(images)
 
     async def _from_total(self, read: Callable[[Snapshot], T]) -> T:
-        return await asyncio.wrap_future(self._thread.submit(lambda: read(Snapshot.total(self.snapshots()))))
+        return await asyncio.wrap_future(self._thread.submit(lambda: read(self.total())))
 
     def _states(self, models: Iterable[ModelId]) -> Iterator[Metric]:
         serving = dict.fromkeys(models, 1)
