@@ -15,7 +15,7 @@ from PIL import Image
 
 from alexserve.catalog import find_models
 from alexserve.datasets.folders import find_images
-from benchmarks import servers
+from benchmarks import servers, usage
 
 SMALL: Final = {"ten crops": "/v1/predict", "centre": "/v1/predict?crops=1"}
 _SAMPLED: Final = "/v1/uncertainty?samples=1024&crops=10"
@@ -85,7 +85,9 @@ async def measure(
 
 
 def cores_in_use(server: servers.Server) -> float:
-    return float(server.process.cpu_percent(0.25)) / 100
+    before = usage.cpu_seconds(server.process)
+    time.sleep(_SETTLING_SECONDS)
+    return (usage.cpu_seconds(server.process) - before) / _SETTLING_SECONDS
 
 
 @click.command(help=__doc__, context_settings={"show_default": True})
