@@ -30,7 +30,7 @@ class Layout:
 
     Overlapping crops repeat most of their windows, so the table has one row for each distinct position. Two positions
     share a row only if their windows cover the same rows of the layer below, padding included. The result is therefore
-    exactly that of running all_windows crop by itself.
+    exactly that of running each crop by itself.
     """
 
     rows: Rows
@@ -54,9 +54,10 @@ class Layout:
 
 
 class FeatureMaps(ABC):
+    values: str
+
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self.values = self._channels_first(graph.input)
         self.channels = 3
 
     @abstractmethod
@@ -95,8 +96,9 @@ class CentreCropMaps(FeatureMaps):
             border = graph.constant(np.full(shape, colour, np.uint8))
             x = graph("Concat", border, x, border, axis=axis)
         self._side, self.channels = side // block, 3 * block * block
-        x = graph("Reshape", x, integers(self._side, block, self._side, 3 * block))
-        self.replace_rows(graph("Transpose", x, perm=[0, 2, 1, 3]))
+        # This transposes axes 1 and 2. ONNX Runtime's Gather does so in half the time of its Transpose.
+        order = np.arange(self._side**2 * block, dtype=np.int32).reshape(self._side, block, -1).swapaxes(1, 2)
+        self.replace_rows(graph("Gather", graph("Reshape", x, integers(-1, 3 * block)), order))
 
     def windows(self, size: int, stride: int, padding: int) -> Geometry:
         self._side = (self._side + 2 * padding - size) // stride + 1
@@ -115,7 +117,7 @@ class TenCropMaps(FeatureMaps):
 
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
-        self._layout = Layout.of_pixels()
+        self.values, self._layout = self._channels_first(graph.input), Layout.of_pixels()
 
     def regroup_pixels(self, block: int, padding: int, colour: Floats) -> None:
         self.windows(block, block, padding, colour)
