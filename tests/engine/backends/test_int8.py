@@ -7,12 +7,14 @@ import numpy as np
 import pytest
 import torch
 
+from alexserve.engine.backends.alexnet.cpu import CpuBackend, cpu_graphs
 from alexserve.engine.backends.alexnet.feature_maps import Layout
 from alexserve.engine.backends.quantisation import quantise_dense, quantise_kernels
 from alexserve.engine.backends.sessions import int8_saturates
 from alexserve.export.exporter import export
+from alexserve.export.weights import folded_weights
 from alexserve.images.preprocessing import CROPS
-from alexserve.manifest import BUILT_IN, read_manifest
+from alexserve.manifest import BUILT_IN, Quantisation, read_manifest
 from tests.support.images import scene
 from tests.support.narrow import narrow_checkpoint
 from tests.support.processes import run
@@ -51,6 +53,20 @@ def test_shared_windows_are_exactly_each_crops_own():
         maps = (every * kernel).sum((3, 4))
         assert np.array_equal(table[layout.rows], maps)
         assert len(table) < maps.size
+
+
+@pytest.mark.parametrize("preset", ["torchvision", "paper"])
+def test_each_of_ten_crops_gets_exactly_the_features_that_it_would_as_the_centre_crop(preset):
+    checkpoint = narrow_checkpoint(preset)
+    names = [name for stage in checkpoint.architecture.stages for name in (stage.name, stage.lrn_name)]
+    int8 = Quantisation(ranges=dict.fromkeys(names, 10), limit_pairs=True)
+    backend = CpuBackend(checkpoint, int8, cpu_graphs(checkpoint, folded_weights(checkpoint.network), int8))
+    image = np.random.default_rng(0).integers(0, 256, (256, 256, 3), np.uint8)
+    [[together]], _ = backend.prepare(image, 10)
+    assert len(np.unique(together, axis=0)) == 10
+    for crop, features in zip(CROPS, together, strict=True):
+        [[[alone]]], _ = backend.prepare(np.pad(crop.of(image), [(16, 16), (16, 16), (0, 0)]), 1)
+        assert np.array_equal(alone, features)
 
 
 ANSWERS = """

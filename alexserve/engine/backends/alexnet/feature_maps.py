@@ -5,6 +5,7 @@ those kernels directly would bypass its guard against saturation on CPUs without
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Final
 
@@ -14,11 +15,15 @@ from numpy.typing import NDArray
 
 from alexserve.engine.backends.graph_builder import Graph, integers
 from alexserve.engine.backends.interface import Floats
+from alexserve.engine.backends.quantisation import Int8Weights
 from alexserve.images.preprocessing import CROP_SIZE, CROPS, IMAGE_SIZE
+from alexserve.model.architecture import Stage
 
 Rows = NDArray[np.int32]
 Geometry = dict[str, list[int]]
 """The attributes of a convolution or a pooling."""
+Convolution = Callable[[str, Int8Weights, Geometry], str]
+"""Appends the convolution of a value with kernels, [out, in, 1, taps], and returns its output."""
 
 _CHANNELS_FIRST: Final = [0, 3, 1, 2]
 _CHANNELS_LAST: Final = [0, 2, 3, 1]
@@ -52,6 +57,10 @@ class Layout:
         distinct, rows = np.unique(all_windows.reshape(-1, size * size), axis=0, return_inverse=True)
         return distinct, Layout(rows.reshape(all_windows.shape[:3]).astype(np.int32), len(distinct))
 
+    def reordered(self, order: NDArray[np.intp]) -> "Layout":
+        """The layout of `table[order]`."""
+        return Layout(np.argsort(order).astype(np.int32)[self.rows], self.row_count)
+
 
 class FeatureMaps(ABC):
     values: str
@@ -74,6 +83,10 @@ class FeatureMaps(ABC):
 
     @abstractmethod
     def replace_rows(self, rows: str) -> None: ...
+
+    def convolve(self, convolution: Convolution, kernels: Int8Weights, stage: Stage) -> None:
+        geometry = self.windows(stage.kernel, stage.stride, stage.padding)
+        self.values = convolution(self.values, kernels, geometry)
 
     def rows(self) -> str:
         """[positions, channels]"""
@@ -125,12 +138,26 @@ class TenCropMaps(FeatureMaps):
 
     def windows(self, size: int, stride: int, padding: int, padding_value: Floats | int = 0) -> Geometry:
         """Lay each distinct window out as one line of an image, [1, channels, windows, size * size]."""
-        rows = self.rows()
-        if padding:
-            rows = self._graph("Concat", rows, np.full((1, self.channels), padding_value, np.uint8), axis=0)
+        rows = self._padded_rows(padding_value) if padding else self.rows()
         windows, self._layout = self._layout.windows(size, stride, padding)
         self.values = self._gather(rows, windows[None])
         return {"kernel_shape": [1, size * size]}
+
+    def convolve(self, convolution: Convolution, kernels: Int8Weights, stage: Stage) -> None:
+        """The windows along each edge get a convolution of their own, without the taps that read only padding."""
+        # With an odd number of channels, leaving out taps would change which weights are added as a pair.
+        if not stage.padding or kernels.shape[1] % 2:
+            super().convolve(convolution, kernels, stage)
+            return
+        rows, padding_row = self._padded_rows(0), self._layout.row_count
+        windows, layout = self._layout.windows(stage.kernel, stage.stride, stage.padding)
+        tap_sets, edges = np.unique(_taps_to_keep(windows != padding_row, stage.kernel), axis=0, return_inverse=True)
+        parts = []
+        for edge, taps in enumerate(tap_sets):
+            values = self._gather(rows, windows[edges == edge][None, :, taps])
+            parts.append(convolution(values, kernels[..., taps], {"kernel_shape": [1, int(taps.sum())]}))
+        self.values = self._graph("Concat", *parts, axis=2)
+        self._layout = layout.reordered(np.argsort(edges, kind="stable"))
 
     def per_crop(self) -> str:
         return self._gather(self.rows(), self._layout.rows)
@@ -138,5 +165,15 @@ class TenCropMaps(FeatureMaps):
     def replace_rows(self, rows: str) -> None:
         self.values = self._channels_first(self._graph("Reshape", rows, integers(1, 1, -1, self.channels)))
 
+    def _padded_rows(self, value: Floats | int) -> str:
+        return self._graph("Concat", self.rows(), np.full((1, self.channels), value, np.uint8), axis=0)
+
     def _gather(self, rows: str, indices: Rows) -> str:
         return self._channels_first(self._graph("Gather", rows, indices))
+
+
+def _taps_to_keep(inside: NDArray[np.bool_], size: int) -> NDArray[np.bool_]:
+    """Of [windows, taps], those inside the map. Corners are too few to pay for more weights, so they join an edge."""
+    squares = inside.reshape(-1, size, size)
+    lines = squares.any(axis=2, keepdims=True)
+    return np.where(np.all(lines, axis=1, keepdims=True), squares, lines).reshape(inside.shape)

@@ -5,11 +5,11 @@ from typing import Final
 
 import numpy as np
 
-from alexserve.engine.backends.alexnet.feature_maps import CentreCropMaps, FeatureMaps, TenCropMaps
+from alexserve.engine.backends.alexnet.feature_maps import CentreCropMaps, FeatureMaps, Geometry, TenCropMaps
 from alexserve.engine.backends.alexnet.graphs import Mask, end_convolutions
 from alexserve.engine.backends.graph_builder import Graph, integers
 from alexserve.engine.backends.interface import Floats
-from alexserve.engine.backends.quantisation import TINY, quantise_dense, quantise_kernels, regroup_kernels
+from alexserve.engine.backends.quantisation import TINY, Int8Weights, quantise_dense, quantise_kernels, regroup_kernels
 from alexserve.images.preprocessing import IMAGE_SIZE, Preprocessing
 from alexserve.manifest import Quantisation
 from alexserve.model.architecture import (
@@ -86,17 +86,20 @@ class _Layers:
         bias = bias / (self._scale * weight_scale)
         if subtract is not None:
             bias -= kernels.sum(axis=(2, 3)) @ subtract
-        geometry = self._maps.windows(stage.kernel, stage.stride, stage.padding)
         scale, zero_points = np.float32(max_activation / 255), np.zeros(stage.width, np.int8)
-        self._maps.values = self._graph(
-            "QLinearConv",
-            *(self._maps.values, self._scale, _ZERO),
-            *(kernels.reshape(stage.width, -1, *geometry["kernel_shape"]), weight_scale, zero_points),
-            *(scale, _ZERO),
-            np.rint(bias).astype(np.int32),
-            group=stage.groups,
-            **geometry,
-        )
+
+        def convolution(values: str, taps: Int8Weights, geometry: Geometry) -> str:
+            return self._graph(
+                "QLinearConv",
+                *(values, self._scale, _ZERO),
+                *(taps.reshape(stage.width, -1, *geometry["kernel_shape"]), weight_scale, zero_points),
+                *(scale, _ZERO),
+                np.rint(bias).astype(np.int32),
+                group=stage.groups,
+                **geometry,
+            )
+
+        self._maps.convolve(convolution, kernels, stage)
         self._maps.channels, self._scale = stage.width, scale
 
     def normalise(self, max_activation: float) -> None:
