@@ -20,6 +20,7 @@ from typing import Final
 import uvicorn
 from fastapi import FastAPI
 from fastapi.routing import iter_route_contexts
+from loky import cpu_count
 
 from alexserve.app.direct_routes import ShortcutMiddleware
 from alexserve.app.errors import handle_errors
@@ -36,7 +37,7 @@ from alexserve.app.routes import model_routes, monitor_routes, operator_routes
 from alexserve.app.service import Service
 from alexserve.app.settings import ServerSettings, Settings
 from alexserve.app.shutdown import DrainingServer, stop_on_signal
-from alexserve.app.sizing import choose_sizing
+from alexserve.app.sizing import Sizing, choose_sizing
 from alexserve.app.workers import Supervisor, SupervisorLink
 from alexserve.console import configure_logging
 from alexserve.engine.engine import Engine
@@ -53,6 +54,8 @@ _HEALTH_CHECK_SECONDS: Final = 2
 _UNSENT_BYTES_IN_KERNEL: Final = 131_072
 # Inference threads need the GIL only briefly. Waiting for it behind a busy event loop would leave their cores idle.
 _GIL_SWITCH_SECONDS: Final = 5e-5
+# With a worker for each core, none is left idle, and each forced switch only costs time.
+_GIL_SWITCH_SECONDS_ON_ONE_CORE: Final = 1e-3
 # Python's default is below what a few requests in progress hold, so it would search them for cycles again and again.
 _NEW_OBJECTS_PER_COLLECTION: Final = 5000
 
@@ -91,7 +94,7 @@ def run(paths: Mapping[str, Path], settings: ServerSettings) -> None:
     with listen(settings.host, settings.port) as listener, _shared_gpu(settings) as gpu:
         sizing = choose_sizing([] if gpu else paths.values(), settings)
         log.info("Workers: %d (%s)", sizing.workers, sizing.reason)
-        serve = partial(_serve, paths, settings, sizing.threads, gpu.door if gpu else None)
+        serve = partial(_serve, paths, settings, sizing, gpu.door if gpu else None)
         if sizing.workers == 1:
             serve(listener, None)
         else:
@@ -111,7 +114,7 @@ def _shared_gpu(settings: ServerSettings) -> AbstractContextManager[GpuProcess |
 def _serve(
     paths: Mapping[str, Path],
     settings: ServerSettings,
-    threads: int,
+    sizing: Sizing,
     gpu_door: socket.socket | None,
     listener: socket.socket,
     supervisor: SupervisorLink | None,
@@ -127,7 +130,7 @@ def _serve(
     if settings.threads:  # they are this worker's own, however busy the others are
         ledger = replace(ledger, unfinished_images=Tally())
     engine = Engine(
-        rollout.folders, settings.device, settings.precision, threads, settings.max_megapixels, ledger, gpu_door
+        rollout.folders, settings.device, settings.precision, sizing.threads, settings.max_megapixels, ledger, gpu_door
     )
     with closing(engine):
         app = create_app(engine, settings, rollout)
@@ -145,7 +148,7 @@ def _serve(
         server = DrainingServer(config, connections, listener, ledger)
         if not others_folders:
             announce_engine(engine)
-        sys.setswitchinterval(_GIL_SWITCH_SECONDS)
+        sys.setswitchinterval(_GIL_SWITCH_SECONDS if sizing.workers < cpu_count() else _GIL_SWITCH_SECONDS_ON_ONE_CORE)
         gc.freeze()  # otherwise every full collection walks all modules, and pauses every thread
         gc.set_threshold(_NEW_OBJECTS_PER_COLLECTION)
         stop_on_signal(server.stop, is_worker=bool(supervisor))
