@@ -40,8 +40,9 @@ from alexserve.app.shutdown import DrainingServer, stop_on_signal
 from alexserve.app.sizing import Sizing, choose_sizing
 from alexserve.app.workers import Supervisor, SupervisorLink
 from alexserve.console import configure_logging
+from alexserve.engine.backends.sessions import nvidia_driver
 from alexserve.engine.engine import Engine
-from alexserve.engine.gpu_process import GpuProcess, nvidia_driver
+from alexserve.engine.gpu_process import GpuProcess
 from alexserve.engine.loading import LoadedModel
 from alexserve.errors import AlexserveError, DeviceUnavailable
 from alexserve.ledger import Ledger, Tally

@@ -3,7 +3,6 @@
 A CUDA context in each worker would take its own copy of every model, and the card would run only one at a time.
 """
 
-import ctypes
 import logging
 import multiprocessing
 import os
@@ -31,13 +30,6 @@ log = logging.getLogger(__name__)
 _CONCURRENT_BATCHES: Final = 2  # one is put together while the other runs
 _RESTART_SECONDS: Final = 5
 _EXIT_SECONDS: Final = 2
-
-
-def nvidia_driver() -> ctypes.CDLL | None:
-    """It is not initialised, so the process may still fork."""
-    with suppress(OSError):
-        return ctypes.CDLL("libcuda.so.1")
-    return None
 
 
 class GpuProcess:

@@ -67,8 +67,13 @@ class Session:
         return type(None), ()
 
     def __call__(self, *operands: SessionInput) -> list[Floats]:
+        return self.fetching(len(self._outputs), *operands)
+
+    def fetching(self, count: int, *operands: SessionInput) -> list[Floats]:
+        """Run, and return only the first `count` outputs."""
         with self._running, _as_inference_failed():
-            outputs: list[Floats] = self._session.run(self._outputs, dict(zip(self._inputs, operands, strict=True)))
+            feed = dict(zip(self._inputs, operands, strict=True))
+            outputs: list[Floats] = self._session.run(self._outputs[:count], feed)
         return outputs
 
     def keeping_first_output(self, *operands: SessionInput) -> tuple[SessionInput, list[Floats]]:
@@ -156,13 +161,18 @@ def choose_device(choice: DeviceChoice) -> tuple[Device, str]:
     return "cpu", f"CUDA cannot run here: {problem}"
 
 
+def nvidia_driver() -> ctypes.CDLL | None:
+    """It is not initialised, so the process may still fork."""
+    with contextlib.suppress(OSError):
+        return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    return None
+
+
 def _why_cuda_cannot_run() -> str | None:
     # The GPU build lists CUDA on any machine, and would quietly use the CPU instead. So run a test graph.
     if _PROVIDERS["cuda"] not in onnxruntime.get_available_providers():
         return "this build of ONNX Runtime has no CUDA support"
-    try:
-        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
+    if not (driver := nvidia_driver()):
         return "there is no NVIDIA driver"
     if status := driver.cuInit(0):
         return f"the NVIDIA driver found no usable GPU (error {status})"

@@ -1,6 +1,5 @@
 """With this folder on PYTHONPATH, every process finds CUDA, and runs the GPU's graphs on the CPU provider."""
 
-from alexserve.engine import gpu_process
 from alexserve.engine.backends import sessions
 from alexserve.engine.backends.alexnet.gpu import GpuBackend
 
@@ -13,5 +12,5 @@ def _on_the_cpu(session, onnx_model, device, *more, **options):
 
 sessions.Session.__init__ = _on_the_cpu
 sessions._why_cuda_cannot_run = lambda: None
-gpu_process.nvidia_driver = lambda: True
+sessions.nvidia_driver = lambda: True
 GpuBackend.warm_up = lambda _: None

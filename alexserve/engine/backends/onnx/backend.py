@@ -73,7 +73,7 @@ class OnnxBackend(Backend):
         self, batch: Sequence[Prepared], passes: Passes, seeds: Sequence[int] = (), all_cores: bool = False
     ) -> list[ModelOutput]:
         if self.device == "cuda":
-            outputs = self._run_body(np.concatenate([pixels for [pixels] in batch]))
+            outputs = self._run_body(np.concatenate([pixels for [pixels] in batch]), with_map=passes.heatmap)
             batch = list(zip(*(np.split(each, len(batch)) for each in outputs), strict=True))
         inputs = [self._head_inputs(each, passes, seeds[n] if seeds else 0) for n, each in enumerate(batch)]
         [logits] = self._head(np.array(inputs, np.float32))
@@ -86,11 +86,15 @@ class OnnxBackend(Backend):
     def estimated_seconds(self, passes: Passes) -> float:
         return self._seconds_for(passes.crops * self._network.multiplications)
 
-    def _run_body(self, crops: Pixels, mapper: Callable[..., Iterable[list[Floats]]] = map) -> list[Floats]:
+    def _run_body(
+        self, crops: Pixels, mapper: Callable[..., Iterable[list[Floats]]] = map, with_map: bool = True
+    ) -> list[Floats]:
+        """A feature map can be larger than its crop, so a GPU sends it back only for a heat map."""
+
         def run(rows: Pixels) -> list[Floats]:
             size = min(size for size in self._bodies if size >= len(rows))
             padded = rows if size == len(rows) else np.resize(rows, (size, *rows.shape[1:]))
-            return [output[: len(rows)] for output in self._bodies[size](padded)]
+            return [output[: len(rows)] for output in self._bodies[size].fetching(1 + with_map, padded)]
 
         most = max(self._bodies)
         parts = mapper(run, [crops[start : start + most] for start in range(0, len(crops), most)])
