@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal, Self, TypedDict, Unpack, cast, overload
 
+import numpy as np
 from PIL import Image
 
 from alexserve.engine.results import EmbeddingResult, ExplainedResult, Failure, Result, UncertainResult
@@ -120,7 +121,7 @@ class BaseClassifier(ABC):
 
     def _named(self, image: OneImage) -> Named:
         try:
-            if isinstance(source := source_of(image), Image.Image):
+            if isinstance(source := source_of(image), Image.Image | np.ndarray):
                 # Decode it now: the caller may close it, or reuse its memory, before its turn comes.
                 return filename_of(image), self._decoder.decode(source, self._preprocessing())
             return filename_of(image), source

@@ -1,4 +1,4 @@
-"""What the Python API takes as an image, and how each kind becomes a path, bytes or a Pillow image."""
+"""What the Python API takes as an image, and how each kind becomes a path, bytes or pixels."""
 
 import os
 from collections.abc import Iterable
@@ -11,6 +11,7 @@ from PIL import Image
 from alexserve.console import path_text
 from alexserve.errors import UnreadableImage, one_line
 from alexserve.images.decoding import ImageSource
+from alexserve.images.formats.reader import Raster, size_of
 from alexserve.images.streams import Stream, read_stream
 
 _MODES: Final = {1: "L", 3: "RGB", 4: "RGBA"}
@@ -72,7 +73,7 @@ def _from_file(file: Any) -> bytes:
         raise UnreadableImage(f"cannot read the open file: {one_line(error)}") from error
 
 
-def _from_array(array: Array) -> Image.Image:
+def _from_array(array: Array) -> Raster:
     _require_uint8(array)
     pixels = np.asarray(array.cpu() if hasattr(array, "cpu") else array)
     if not pixels.size:
@@ -80,7 +81,12 @@ def _from_array(array: Array) -> Image.Image:
     if pixels.ndim == 2:
         return Image.fromarray(pixels)
     axis = _channel_axis(pixels.shape)
-    if axis == 2 and pixels.shape[2] > 1 and pixels.flags.c_contiguous:
+    if axis == 2 and pixels.shape[2] == 3:
+        if pixels[0].flags.c_contiguous:
+            return pixels
+        if (bgr := pixels[..., ::-1]).flags.c_contiguous:  # a view of one of OpenCV's frames
+            return Image.frombytes("RGB", size_of(bgr), bgr.data, "raw", "BGR")
+    if axis == 2 and pixels.shape[2] == 4 and pixels.flags.c_contiguous:
         return Image.fromarray(pixels)
     planes = [Image.fromarray(plane) for plane in np.moveaxis(pixels, axis, 0)]
     return Image.merge(_MODES[len(planes)], planes)  # several times faster than having NumPy interleave them

@@ -49,6 +49,9 @@ def just_written():
     [
         lambda: PIXELS,
         lambda: PIXELS[..., ::-1].copy()[..., ::-1],
+        lambda: np.pad(PIXELS, [(2, 3), (4, 5), (0, 0)])[2:-3, 4:-5],
+        lambda: np.pad(PIXELS[..., ::-1], [(0, 0), (4, 0), (0, 0)])[:, 4:, ::-1],
+        lambda: PIXELS[::-1].copy()[::-1],
         lambda: PIXELS.transpose(2, 0, 1),
         lambda: np.array(IMAGE.convert("RGBA")),
         lambda: TENSOR,
@@ -82,14 +85,15 @@ def test_a_batch_is_a_list_of_images(either, local):
         assert [each.embedding for each in either.embed(batch)] == expected
 
 
-def test_a_camera_may_reuse_its_buffer(either, local):
+@pytest.mark.parametrize("frame", [PIXELS[..., 0], PIXELS[:256, :256]], ids=["grey", "already the model's size"])
+def test_a_camera_may_reuse_its_buffer(either, local, frame):
     def frames(buffer):
-        for source in (PIXELS, 255 - PIXELS):
-            buffer[:] = source[..., 0]
+        for source in (frame, 255 - frame):
+            buffer[:] = source
             yield buffer
 
-    results = either.embed(frames(np.empty_like(PIXELS[..., 0])))
-    assert results[0].embedding == vector(local, PIXELS[..., 0]) != results[1].embedding
+    results = either.embed(frames(np.empty_like(frame)))
+    assert results[0].embedding == vector(local, frame) != results[1].embedding
 
 
 def test_paths_and_open_files_keep_their_names(either, tmp_path):

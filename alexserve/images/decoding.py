@@ -1,5 +1,6 @@
 """Decodes a file to the central square of the image. Training, export and serving all use this decoder."""
 
+import math
 import os
 import struct
 from collections.abc import Callable, Iterator
@@ -24,7 +25,7 @@ from alexserve.images.streams import read_stream
 from alexserve.ledger import Ledger
 from alexserve.options import MAX_MEGAPIXELS
 
-ImageSource = str | os.PathLike[str] | bytes | Image.Image
+ImageSource = str | os.PathLike[str] | bytes | Raster
 
 _MAX_SIDE: Final = 1_000_000  # Pillow spends memory on each row, however narrow
 _PREVIEW_SIDE: Final = 1024
@@ -100,8 +101,8 @@ class Decoder:
     def estimated_seconds(self, source: ImageSource) -> float:
         """Roughly how long one core takes to decode it. This is quick for any input, and never raises."""
         try:
-            if isinstance(source, Image.Image):
-                return _MIN_SECONDS + source.width * source.height * 1e-8
+            if isinstance(source, Image.Image | np.ndarray):
+                return _MIN_SECONDS + math.prod(size_of(source)) * 1e-8
             if not isinstance(source, bytes) and not Path(source).is_file():  # opening a pipe would block
                 return _MIN_SECONDS
             with _opened(source) as stream:
@@ -115,9 +116,11 @@ class Decoder:
             return _MIN_SECONDS
 
     def _render(self, source: ImageSource, render: Callable[[_Frame], _Output], side: int = IMAGE_SIZE) -> _Output:
-        if isinstance(source, Image.Image):
+        if isinstance(source, Image.Image | np.ndarray):
             with _translate_errors("image"):
-                _require_within_limits(source.size, self._max_pixels)
+                _require_within_limits(size_of(source), self._max_pixels)
+                if isinstance(source, np.ndarray):
+                    return render(_Frame(source, _Orientation(), size_of(source)))
                 source.load()  # first, because loading rotates a TIFF upright and finds EXIF at the end of a PNG
                 return render(_Frame(source, _orientation_of(source), source.size))
         with _inspected(source, side, self._max_pixels) as reader:
