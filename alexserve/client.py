@@ -1,8 +1,12 @@
 """The Python API over HTTP: classify images on a server."""
 
+import secrets
 import time
+from collections import deque
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from io import BytesIO
 from pathlib import Path
 from typing import Any, Final, NamedTuple
@@ -35,8 +39,8 @@ _RESULTS: Final[dict[Method, type[BaseModel]]] = {
     "explain": ExplainedResult,
     "embed": EmbeddingResult,
 }
-_BATCH_IMAGES: Final = 32
-_BATCH_BYTES: Final = 16_000_000
+_BATCH_IMAGES: Final = 16
+_BATCH_BYTES: Final = 8_000_000
 _SECONDS_TO_KEEP_PREPROCESSING: Final = 1  # a rollout may change it
 _KEPT_CONNECTIONS: Final = 32
 
@@ -59,17 +63,27 @@ class Client(BaseClassifier):
     """Has `Classifier`'s methods and results, from the server at `url`. Threads may share one.
 
     `model` is one of the server's models, by default its first. `timeout` is how many seconds to wait for a reply.
-    A request that gets 503 is sent again up to `retries` times.
+    A request that gets 503 is sent again up to `retries` times. A call with many images keeps up to `concurrency`
+    requests under way.
     """
 
     def __init__(
-        self, url: str, api_key: str | None = None, *, model: str | None = None, timeout: float = 120, retries: int = 10
+        self,
+        url: str,
+        api_key: str | None = None,
+        *,
+        model: str | None = None,
+        timeout: float = 120,
+        retries: int = 10,
+        concurrency: int = 4,
     ) -> None:
         if not url.lower().startswith(("http://", "https://")):
             raise InvalidRequest(f"the server's URL must start with http:// or https://, and {url!r} does not")
         if not (key := (api_key or "").strip()).isprintable():
             raise InvalidRequest("the API key has a line break or another unprintable character inside it")
-        self.url, self.model = url.rstrip("/"), model
+        if concurrency < 1:
+            raise InvalidRequest("concurrency must be 1 or more")
+        self.url, self.model, self._concurrency = url.rstrip("/"), model, concurrency
         # Headers are sent as Latin-1, and the server compares UTF-8.
         self._headers = {"Authorization": f"Bearer {key}".encode().decode("latin-1")} if key else {}
         retry = urllib3.Retry(
@@ -83,7 +97,7 @@ class Client(BaseClassifier):
             backoff_max=5,
             raise_on_status=False,
         )
-        self._http = urllib3.PoolManager(maxsize=_KEPT_CONNECTIONS, retries=retry, timeout=timeout)
+        self._http = urllib3.PoolManager(maxsize=max(_KEPT_CONNECTIONS, concurrency), retries=retry, timeout=timeout)
         self._decoder = Decoder()
         self._known: tuple[Preprocessing, float] | None = None
 
@@ -121,15 +135,29 @@ class Client(BaseClassifier):
     def _answers(self, method: Method, options: CropOptions, images: Iterable[Named]) -> Iterator[Any]:
         # Options that were not given are left to the server, which may have its own default for `crops`.
         query = options.model_dump(exclude_unset=True, exclude_none=True) | {"model": self.model or ""}
-        for batch in _batches(_Upload(filename, source, _file_of(source)) for filename, source in images):
-            entries = self._entries(method, query, [each.file for each in batch if isinstance(each.file, bytes)])
-            for filename, source, file in batch:
-                if isinstance(entry := next(entries) if isinstance(file, bytes) else file, AlexserveError):
-                    yield result_or_failure(filename, entry)
-                    continue
-                if "box" in entry and isinstance(source, Decoded):
-                    entry["box"] = _in_whole_image(entry["box"], source)
-                yield (Failure if "error" in entry else _RESULTS[method]).model_validate(entry | {"filename": filename})
+        if method == "uncertainty":  # one call has one seed, however many requests it takes
+            query.setdefault("seed", secrets.randbits(32))
+        ask = partial(self._batch_answers, method, query)
+        pool, pending = ThreadPoolExecutor(self._concurrency, "alexserve-client"), deque[Future[list[Any]]]()
+        batch: list[_Upload] = []
+        try:
+            for filename, source in images:
+                batch.append(_Upload(filename, source, _file_of(source)))
+                if _is_full(batch):
+                    pending.append(pool.submit(ask, batch))
+                    batch = []
+                    if len(pending) == self._concurrency:
+                        yield from pending.popleft().result()
+            last = ask(batch)  # on this thread, so that a few images need no other
+            for future in pending:
+                yield from future.result()
+            yield from last
+        finally:
+            pool.shutdown(wait=False)
+
+    def _batch_answers(self, method: Method, query: dict[str, Any], batch: list[_Upload]) -> list[Any]:
+        entries = self._entries(method, query, _files_in(batch))
+        return [_answer(method, each, next(entries) if isinstance(each.file, bytes) else each.file) for each in batch]
 
     def _entries(
         self, method: Method, query: dict[str, Any], files: list[bytes]
@@ -147,8 +175,6 @@ class Client(BaseClassifier):
                     continue
                 yield error
             else:
-                if "seed" in reply:  # one call has one seed, however many requests it takes
-                    query["seed"] = reply["seed"]
                 yield from reply["results"]
             files = files[size:]
 
@@ -193,15 +219,20 @@ def _file_of(source: Source) -> bytes | AlexserveError:
         return error
 
 
-def _batches(uploads: Iterable[_Upload]) -> Iterator[list[_Upload]]:
-    batch, size = [], 0
-    for upload in uploads:
-        batch.append(upload)
-        size += len(upload.file) if isinstance(upload.file, bytes) else 0
-        if len(batch) == _BATCH_IMAGES or size >= _BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
-    yield batch
+def _files_in(batch: list[_Upload]) -> list[bytes]:
+    return [each.file for each in batch if isinstance(each.file, bytes)]
+
+
+def _is_full(batch: list[_Upload]) -> bool:
+    return len(batch) == _BATCH_IMAGES or sum(map(len, _files_in(batch))) >= _BATCH_BYTES
+
+
+def _answer(method: Method, upload: _Upload, entry: dict[str, Any] | AlexserveError) -> Any:
+    if isinstance(entry, AlexserveError):
+        return result_or_failure(upload.filename, entry)
+    if "box" in entry and isinstance(upload.source, Decoded):
+        entry["box"] = _in_whole_image(entry["box"], upload.source)
+    return (Failure if "error" in entry else _RESULTS[method]).model_validate(entry | {"filename": upload.filename})
 
 
 def _in_whole_image(box: list[float], sent: Decoded) -> list[float]:

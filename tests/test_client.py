@@ -3,7 +3,7 @@
 import socket
 import threading
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler, HTTPServer, ThreadingHTTPServer
 
 import numpy as np
 import pytest
@@ -59,7 +59,31 @@ def test_pixels_are_scaled_as_the_servers_model_needs(strict, imported):
 
 
 def test_one_call_has_one_seed(client):
-    assert len({each.seed for each in client.uncertainty(PHOTOS, samples=2)}) == 1
+    assert len({each.seed for each in client.uncertainty(PHOTOS * 3, samples=2)}) == 1
+
+
+def test_a_long_list_keeps_its_order(server):
+    images = [b"" if number % 11 == 0 else PHOTOS[number % 7] for number in range(90)]
+    with Client(server.url) as client:
+        alone = {image: client.predict(image, crops=1).probability for image in PHOTOS} | {b"": None}
+        answers = [getattr(each, "probability", None) for each in client.predict(images, crops=1)]
+    assert answers == pytest.approx([alone[image] for image in images], abs=1e-4)
+
+
+def test_a_long_list_has_several_requests_under_way():
+    all_arrived = threading.Barrier(3)
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            all_arrived.wait(timeout=20)
+            self.send_error(502)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=lambda: [server.handle_request() for _ in range(3)], daemon=True).start()
+        client = Client(f"http://127.0.0.1:{server.server_port}", retries=0, concurrency=3)
+        with client, pytest.raises(AlexserveError, match="502"):
+            client.predict(PHOTOS * 100)
 
 
 def test_only_the_image_that_is_over_a_limit_fails(client):
