@@ -46,6 +46,10 @@ class Task(ABC, Generic[Answer]):
 
 
 class Embed(Task[EmbeddingResult]):
+    def __init__(self, model: LoadedModel, options: CropOptions) -> None:
+        super().__init__(model, options)
+        self.passes = Passes(options.crops, features_only=True)
+
     def answer(self, output: ImageOutput) -> EmbeddingResult:
         vector = embedding(output.pooled_features)
         if not vector.any():  # no unit fired, so no direction is better than another

@@ -31,6 +31,8 @@ class Passes(NamedTuple):
     crops: CropCount
     samples: int = 0
     heatmap: bool = False
+    features_only: bool = False
+    """No logits are wanted, so a backend may leave out every pass of its head."""
 
 
 class ModelOutput(NamedTuple):
@@ -90,7 +92,7 @@ class Backend(ABC):
         return _MIN_SECONDS + multiplications / _MULTIPLICATIONS_PER_SECOND[self.device, self.precision]
 
 
-def require_finite(logits: Floats) -> Floats:
-    if not np.isfinite(logits).all():
+def require_finite(outputs: Floats) -> Floats:
+    if not np.isfinite(outputs).all():
         raise InferenceFailed("the network's output is not finite")
-    return logits
+    return outputs

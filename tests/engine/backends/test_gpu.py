@@ -78,6 +78,16 @@ def test_crops_dropout_and_heat_maps_agree(preset, precision, device):
 
 
 @pytest.mark.parametrize("device", DEVICES)
+def test_features_alone_do_not_run_the_head(device, head_runs):
+    backend = GpuBackend(*parts(narrow_checkpoint("compact")), "fp32", device)
+    expected = [each.pooled_features for each in backend.run(IMAGES[:3], Passes(10))]
+    head_runs.clear()
+    outputs = backend.run(IMAGES[:3], Passes(10, features_only=True))
+    np.testing.assert_allclose([each.pooled_features for each in outputs], expected, atol=1e-5)
+    assert not head_runs
+
+
+@pytest.mark.parametrize("device", DEVICES)
 def test_padding_a_batch_changes_no_answer_and_skips_the_head(device, head_runs):
     backend, passes = GpuBackend(*parts(narrow_checkpoint("compact")), "fp32", device), Passes(10, samples=30)
     alone = [backend.run([image], passes, [seed])[0].logits for seed, image in enumerate(IMAGES)]

@@ -45,6 +45,9 @@ class AlexNetBackend(Backend):
     def _run_head(
         self, head: Session, features: SessionInput, pooled_features: Floats, passes: Passes, seeds: Sequence[int]
     ) -> list[ModelOutput]:
+        if passes.features_only:
+            no_logits = np.empty((0, passes.crops, len(self.labels)), np.float32)
+            return [ModelOutput(no_logits, each) for each in require_finite(pooled_features)]
         max_passes = max(1, self.max_head_rows // (len(pooled_features) * passes.crops))
         parts = [head(features, *inputs)[0] for inputs in masks(self._architecture, passes, seeds, max_passes)]
         logits = require_finite(parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1))

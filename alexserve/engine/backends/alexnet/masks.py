@@ -18,6 +18,8 @@ _HEATMAP_CELLS: Final = np.vstack([np.ones(_CELLS), np.zeros(_CELLS), np.eye(_CE
 
 
 def pass_count(passes: Passes) -> int:
+    if passes.features_only:
+        return 0
     return len(_HEATMAP_CELLS) if passes.heatmap else 1 + passes.samples
 
 
