@@ -45,7 +45,7 @@ def auroc(negatives: np.ndarray, positives: np.ndarray) -> float:
 
 
 def result(task: Predict, output: ModelOutput) -> Result:
-    return task.answer(ImageOutput(None, (0, 0, 0, 0), *output))
+    return task.answer(ImageOutput(None, (0, 0, 0, 0), *output, task.model.backend.grey_image()))
 
 
 def signals(task: Predict, output: ModelOutput, known: Floats) -> dict[str, float]:

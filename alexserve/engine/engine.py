@@ -24,7 +24,7 @@ from alexserve.engine.scheduling.lanes import MAX_SECONDS, Lanes
 from alexserve.engine.tasks import Answer, ImageOutput, Task
 from alexserve.errors import AlexserveError, InferenceFailed, UnknownModel
 from alexserve.images.decoding import Decoded, Decoder, ImageSource, Preview
-from alexserve.images.preprocessing import Box
+from alexserve.images.preprocessing import Box, Pixels
 from alexserve.ledger import Ledger
 from alexserve.options import MAX_MEGAPIXELS, Device, DeviceChoice, PrecisionChoice
 
@@ -56,6 +56,7 @@ class _ReadyJob(NamedTuple):
     task: Task[Any]
     filename: str | None
     square: Box
+    pixels: Pixels
     prepared: Prepared
 
     def batch_share(self) -> float:
@@ -206,7 +207,7 @@ class Engine:
             pixels, square = source if isinstance(source, Decoded) else self.decoder.decode(source, preprocessing)
         with self._stage("convolutions", model):
             prepared = model.backend.prepare(pixels, task.passes.crops, self._has_one_image)
-        return _ReadyJob(task, filename, square, prepared)
+        return _ReadyJob(task, filename, square, pixels, prepared)
 
     def _run_batch(self, batch: list[_ReadyJob]) -> list[Any]:
         """Run each group of jobs that have the same model and passes as one backend batch."""
@@ -220,7 +221,7 @@ class Engine:
                 outputs = model.backend.run_batch(prepared, passes, seeds, self._has_one_image)
             self.observer.batch_ran(len(group))
             for (position, ready), output in zip(group.items(), outputs, strict=True):
-                answers[position] = ready.task.answer(ImageOutput(ready.filename, ready.square, *output))
+                answers[position] = ready.task.answer(ImageOutput(ready.filename, ready.square, *output, ready.pixels))
         return [answers[position] for position in range(len(batch))]
 
     @contextmanager

@@ -18,7 +18,7 @@ from alexserve.engine.results import (
     UncertainResult,
 )
 from alexserve.errors import InvalidRequest
-from alexserve.images.preprocessing import Box
+from alexserve.images.preprocessing import Box, Pixels
 from alexserve.options import CropOptions, ExplainOptions, LabelOptions, PredictOptions, UncertaintyOptions
 
 Answer = TypeVar("Answer", covariant=True)
@@ -32,6 +32,8 @@ class ImageOutput(NamedTuple):
     logits: Floats
     """[passes, crops, classes]"""
     pooled_features: Floats
+    pixels: Pixels
+    """The square's."""
 
 
 class Task(ABC, Generic[Answer]):

@@ -8,7 +8,7 @@ from typing import NamedTuple, get_args
 
 from tqdm import tqdm
 
-from alexserve.datasets.decoded import read_signatures
+from alexserve.datasets.copies import fingerprint
 from alexserve.datasets.folders import file_or_error
 from alexserve.datasets.seen import read_seen
 from alexserve.engine.engine import Engine, NamedImage
@@ -67,49 +67,56 @@ class Evaluation:
     """All of those, unless they are most of the images: then the user asked about the training set itself."""
 
 
-class _BothCropCounts(Task[dict[CropCount, Result]]):
+class _Answers(NamedTuple):
+    results: dict[CropCount, Result]
+    trained_on: bool
+
+
+class _BothCropCounts(Task[_Answers]):
     """The centre is the first of the ten crops, so one pass gives both answers."""
 
-    def __init__(self, model: LoadedModel, coverage: float) -> None:
+    def __init__(self, model: LoadedModel, coverage: float, fingerprints: frozenset[int]) -> None:
         options = {n: PredictOptions.checked(crops=n, top_k=5, coverage=coverage) for n in get_args(CropCount)}
         super().__init__(model, options[10])
         self._tasks = {crops: Predict(model, each) for crops, each in options.items()}
+        self._fingerprints = fingerprints
 
-    def answer(self, output: ImageOutput) -> dict[CropCount, Result]:
-        return {crops: task.answer(output) for crops, task in self._tasks.items()}
+    def answer(self, output: ImageOutput) -> _Answers:
+        trained_on = bool(self._fingerprints) and fingerprint(output.pixels) in self._fingerprints
+        return _Answers({crops: task.answer(output) for crops, task in self._tasks.items()}, trained_on)
 
 
 def run_evaluation(engine: Engine, data: LabelledData, coverage: float, other: Path | None = None) -> Evaluation:
     """`other` is a folder of unlabelled images that belong to none of the classes."""
     model = engine.model()
-    task = _BothCropCounts(model, coverage)
+    fingerprints = read_seen(model.folder).trained_on
+    task = _BothCropCounts(model, coverage, fingerprints)
     other_data = find_other(other, model) if other else None
     samples: dict[CropCount, list[SampleResult]] = {10: [], 1: []}
     unreadable: list[Failure] = []
+    trained_on: set[Path] = set()
     contents = data.contents
-    for path, crops, result in _results(engine, task, contents.source, data.targets, unreadable, contents.in_source):
+    for path, answers in _results(engine, task, contents.source, data.targets, unreadable, contents.in_source):
         truth = data.targets[path]
-        samples[crops].append(sample_result(result, path, truth, model.labels[truth]))
+        for crops, result in answers.results.items():
+            samples[crops].append(sample_result(result, path, truth, model.labels[truth]))
+        if answers.trained_on:
+            trained_on.add(path)
     others = _evaluate_others(engine, task, other_data) if other_data else None
-    trained_on = _trained_on(model, [each.path for each in samples[1]])
-    left_out = trained_on if trained_on and 2 * len(trained_on) <= len(samples[1]) else set()
+    if trained_on:
+        log.warning("%s was trained on %d of these %d images", model.name, len(trained_on), len(samples[1]))
+    left_out = trained_on if 2 * len(trained_on) <= len(samples[1]) else set()
     samples = {crops: [each for each in results if each.path not in left_out] for crops, results in samples.items()}
-    return Evaluation(model, coverage, data, samples, unreadable, others, trained_on, left_out)
-
-
-def _trained_on(model: LoadedModel, paths: list[Path]) -> set[Path] | None:
-    if not (fingerprints := read_seen(model.folder).trained_on):
-        return None
-    signatures = zip(paths, read_signatures(paths), strict=True)
-    if trained_on := {path for path, signature in signatures if signature and signature.fingerprint in fingerprints}:
-        log.warning("%s was trained on %d of these %d images", model.name, len(trained_on), len(paths))
-    return trained_on
+    return Evaluation(
+        model, coverage, data, samples, unreadable, others, trained_on if fingerprints else None, left_out
+    )
 
 
 def _evaluate_others(engine: Engine, task: _BothCropCounts, data: OtherData) -> Others:
     others = Others(data, {10: [], 1: []}, [])
-    for _, crops, result in _results(engine, task, data.folder, data.images, others.unreadable):
-        others.novelties[crops].append(Novelty(result.novelty or 0, bool(result.unfamiliar)))
+    for _, answers in _results(engine, task, data.folder, data.images, others.unreadable):
+        for crops, result in answers.results.items():
+            others.novelties[crops].append(Novelty(result.novelty or 0, bool(result.unfamiliar)))
     return others
 
 
@@ -120,15 +127,15 @@ def _results(
     paths: Collection[Path],
     unreadable: list[Failure],
     shown: Callable[[Path], Path] = Path,
-) -> Iterator[tuple[Path, CropCount, Result]]:
-    """Yield each readable image's result for each crop count. Append the failures to `unreadable`."""
+) -> Iterator[tuple[Path, _Answers]]:
+    """Yield each readable image's answers. Append the failures to `unreadable`."""
     answers = engine.stream(task, (NamedImage.at(shown(path))._replace(source=file_or_error(path)) for path in paths))
     for path, answer in zip(tqdm(paths, unit="image", leave=False, disable=None), answers, strict=True):
         if isinstance(answer, Failure):
             log.warning("Skipping %s: %s", answer.filename, answer.error.detail)
             unreadable.append(answer)
         else:
-            yield from ((path, crops, result) for crops, result in answer.items())
+            yield path, answer
     if len(unreadable) == len(paths):
         raise UnusableData(f"none of the images in {source} could be read")
 
