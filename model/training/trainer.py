@@ -19,6 +19,7 @@ from alexserve.model.network import AlexNet, normalise
 from alexserve.model.training.augmentation import Augmenter, Views
 from alexserve.model.training.batching import Array, batches, kept_on_gpu
 from alexserve.model.training.config import RunConfig
+from alexserve.model.training.cuda_graphs import ReplayedPass
 from alexserve.model.training.data import TrainingData
 from alexserve.model.training.distillation import DistillationHead, teacher_maps
 from alexserve.model.training.distributed import DistributedContext
@@ -46,7 +47,7 @@ class _TrainingModule(nn.Module):
         self.network = network
         self.imitation = distillation_head  # the name is a key in stored runs
 
-    def forward(self, crops: Tensor, views: Views, teacher: Tensor | None = None) -> tuple[Tensor, Tensor | int]:
+    def forward(self, crops: Tensor, views: Views | None, teacher: Tensor | None = None) -> tuple[Tensor, Tensor | int]:
         """The logits, and the distance from the teacher."""
         logits, last_map = self.network.logits_and_map(crops)
         return logits.float(), self.imitation(last_map, teacher, views) if self.imitation else 0
@@ -120,6 +121,9 @@ class Trainer:
         counts = torch.tensor(data.class_counts, dtype=torch.float32, device=context.device)
         weights = counts**-recipe.optimisation.class_balance
         self._class_weights = weights * counts.sum() / (weights * counts).sum()
+        # A teacher's maps are cropped differently at each step, and DDP adds its own work to the backward pass.
+        can_replay = context.device.type == "cuda" and context.world_size == 1 and not recipe.distillation
+        self._replayed = ReplayedPass(self._module.parameters()) if can_replay else None
         if context.world_size > 1:
             self._warm_up_ddp()
 
@@ -203,12 +207,26 @@ class Trainer:
 
     def _step(self, rate: float, images: Tensor, classes: Tensor, teacher: Tensor | None = None) -> Tensor:
         """Take one optimiser step. Return the labelled images' summed loss, and how many were classified correctly."""
-        recipe = self._recipe
-        labelled = classes < len(self._data.labels)
         if len(self._data.other_rows):  # recolouring makes the `--other` images harder to memorise
-            images = _recolour(images, ~labelled & (torch.rand(len(classes), device=classes.device) < 0.5))
+            others = classes == len(self._data.labels)
+            images = _recolour(images, others & (torch.rand(len(classes), device=classes.device) < 0.5))
         crops, views = self._augment(images)
-        targets = _targets(classes, len(self._data.labels), views)
+        batch = crops, _targets(classes, len(self._data.labels), views), classes
+        if self._replayed:
+            totals = self._replayed(self._backpropagate, *batch)
+        else:
+            totals = self._backpropagate(*batch, views, teacher)
+        for optimiser in self._optimisers:
+            for group in optimiser.param_groups:
+                group["lr"] = rate
+            optimiser.step()
+            optimiser.zero_grad()
+        return totals
+
+    def _backpropagate(
+        self, crops: Tensor, targets: Tensor, classes: Tensor, views: Views | None = None, teacher: Tensor | None = None
+    ) -> Tensor:
+        recipe = self._recipe
         with self._context.mixed_precision():
             logits, distance = self._forward(crops, views, teacher)
         losses = cross_entropy(logits, targets, reduction="none", label_smoothing=recipe.optimisation.label_smoothing)
@@ -216,11 +234,7 @@ class Trainer:
         (loss + recipe.distillation.weight * distance if recipe.distillation else loss).backward()
         if max_norm := recipe.optimisation.largest_gradient:
             nn.utils.clip_grad_norm_(self._module.parameters(), max_norm)
-        for optimiser in self._optimisers:
-            for group in optimiser.param_groups:
-                group["lr"] = rate
-            optimiser.step()
-            optimiser.zero_grad()
+        labelled = classes < len(self._data.labels)
         return torch.stack([(losses.detach() * labelled).sum(), (logits.argmax(1) == classes).sum()])
 
     def _validate(self) -> tuple[float, float]:
