@@ -37,18 +37,12 @@ class Views:
 
         Each axis is cropped, scaled and mirrored in one operation on the batch. On a CPU, grid_sample is slower.
         """
-        count, side, _, channels = maps.shape
-        (rows, columns), (row_weights, column_weights) = self._bilinear_sources(side, size, maps.dtype)
-        rows = rows + side * torch.arange(count, device=maps.device)[:, None, None]
-        lines = embedding_bag(
-            rows.view(-1, 2), maps.reshape(count * side, -1), mode="sum", per_sample_weights=row_weights.view(-1, 2)
-        )
-        lines = lines.view(count, size, side, channels).transpose(2, 3).flatten(1, 2)
-        across = maps.new_zeros(count, side, size).scatter_(1, columns.mT, column_weights.mT)
-        views = (lines @ across).view(count, size, channels, size)
-        if gain is not None and offset is not None:
-            views.mul_(gain.to(maps.dtype)[:, None, :, None]).add_(offset.to(maps.dtype)[:, None, :, None])
-        views = views.transpose(2, 3).contiguous()
+        (rows, columns), (row_weights, column_weights) = self._bilinear_sources(maps.shape[1], size, maps.dtype)
+        lines = _blend_lines(_blend_lines(maps, rows, row_weights).transpose(1, 2), columns, column_weights)
+        if gain is not None and offset is not None:  # repeated along a line, as three values at a time are slow
+            gain, offset = torch.stack([gain, offset]).to(maps.dtype).repeat(1, 1, size)[:, :, None]
+            lines.flatten(2).mul_(gain).add_(offset)
+        views = lines.transpose(1, 2).contiguous()
         top, left, patch_side = self.patch
         patch = views[:, *(slice(round(edge * size), round((edge + patch_side) * size)) for edge in (top, left))]
         source = patch
@@ -71,6 +65,15 @@ class Views:
         before = positions.floor().clamp_(max=side - 2)
         weights = torch.stack([1 - (positions - before), positions - before], -1)
         return torch.stack([before, before + 1], -1).long(), weights.to(dtype)
+
+
+def _blend_lines(maps: Tensor, sources: Tensor, weights: Tensor) -> Tensor:
+    """[N, lines, ...] -> [N, size, ...]. Each new line is the weighted sum of its two `sources`."""
+    count, lines, *line_shape = maps.shape
+    sources = sources + lines * torch.arange(count, device=maps.device)[:, None, None]
+    table = maps.reshape(count * lines, -1)
+    blended = embedding_bag(sources.view(-1, 2), table, mode="sum", per_sample_weights=weights.view(-1, 2))
+    return blended.view(count, -1, *line_shape)
 
 
 class Augmenter:
