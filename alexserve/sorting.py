@@ -3,6 +3,7 @@
 import hashlib
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Final, Protocol
 from urllib.parse import unquote
@@ -49,6 +50,14 @@ def folder_name(label: str, labels: Iterable[str] = ()) -> str:
     if 0 < len(name.encode()) <= _MAX_NAME_BYTES:
         return name
     return f"{name[:50]}%7E{hashlib.sha256(name.encode()).hexdigest()[:16]}"  # no other name has an escaped ~
+
+
+def folder_names(labels: Iterable[str]) -> dict[str, str]:
+    """The `folder_name` of each of a model's labels, without comparing every pair."""
+    twins = defaultdict(list)
+    for label in labels:
+        twins[folded(label)].append(label)
+    return {label: folder_name(label, group) for group in twins.values() for label in group}
 
 
 def label_of(name: str) -> str:

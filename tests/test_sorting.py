@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from alexserve.engine.results import Prediction, Result
-from alexserve.sorting import UNSURE, folded, folder_name, is_unsure, label_of
+from alexserve.sorting import UNSURE, folded, folder_name, folder_names, is_unsure, label_of
 
 PIECES = [*"aAeé/\\.% :\n\0\ud800ß\u0131", "e\u0301", "ss", "I", "2F", "41", "con", "NUL", "_unsure", "_UNSURE"]
 LABELS = st.lists(st.sampled_from(PIECES), min_size=1, max_size=4).map("".join)
@@ -34,7 +34,8 @@ def test_what_is_unsafe_is_escaped(label, name):
 @given(st.sets(LABELS, max_size=30))
 def test_labels_get_safe_folders_of_their_own_and_come_back(labels):
     labels |= {label.upper() for label in labels}
-    names = {label: folder_name(label, labels) for label in labels}
+    names = folder_names(labels)
+    assert names == {label: folder_name(label, labels) for label in labels}
     assert len({folded(name) for name in [*names.values(), UNSURE]}) == len(labels) + 1
     for label, name in names.items():
         assert PureWindowsPath(name).parts == (name,) == (name.strip(". "),)

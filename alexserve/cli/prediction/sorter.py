@@ -11,7 +11,7 @@ from pathlib import Path
 
 from alexserve.engine.results import Result
 from alexserve.errors import InvalidRequest
-from alexserve.sorting import UNSURE, folded, folder_name, is_unsure
+from alexserve.sorting import UNSURE, folded, folder_names, is_unsure
 from alexserve.storage import STAGING_PREFIX
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ class Sorter:
 
     def __init__(self, root: Path, labels: Sequence[str], min_probability: float, link: bool) -> None:
         self._root, self._min_probability, self._link = root.resolve(), min_probability, link
-        self._by_label = {label: self._root / folder_name(label, labels) for label in labels}
+        self._by_label = {label: self._root / name for label, name in folder_names(labels).items()}
         self._unsure = self._root / UNSURE
         self._folders = {*self._by_label.values(), self._unsure}
         self._files: dict[str, list[Path]] = defaultdict(list)
