@@ -1,11 +1,13 @@
 """Loading a model folder and warming it up. This is the only place that chooses a backend."""
 
 import socket
+from functools import partial
 from pathlib import Path
 
 import onnx
 
 from alexserve.engine.backends.alexnet.loading import load_alexnet
+from alexserve.engine.backends.graph_cache import cached_graphs
 from alexserve.engine.backends.interface import Backend, Passes
 from alexserve.engine.backends.onnx.backend import OnnxBackend
 from alexserve.engine.backends.remote import ModelSource, RemoteBackend
@@ -62,6 +64,7 @@ def load_backend(source: ModelSource, device: Device, threads: int = 1) -> Backe
     if not isinstance(network := manifest.architecture, OnnxNetwork):
         return load_alexnet(folder, manifest, device, precision, threads)
     stored = onnx.load_from_string(read_onnx(folder, manifest))
+    cache = partial(cached_graphs, manifest, precision) if device == "cpu" else None
     return OnnxBackend(
-        stored, network, manifest.labels, manifest.preprocessing, device, precision, manifest.int8, threads
+        stored, network, manifest.labels, manifest.preprocessing, device, precision, manifest.int8, threads, cache
     )

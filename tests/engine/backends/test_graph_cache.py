@@ -2,18 +2,22 @@ import shutil
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
-from alexserve import AlexserveError, Classifier
+from alexserve import AlexserveError, Classifier, export_model
 from alexserve.engine import loading as model_loading
-from alexserve.engine.backends import sessions
-from alexserve.engine.backends.alexnet import graph_cache, loading
+from alexserve.engine.backends import graph_cache, sessions
+from alexserve.engine.backends.alexnet import loading
 from alexserve.engine.backends.alexnet.cpu import cpu_graphs
 from alexserve.engine.backends.interface import Passes
+from alexserve.engine.backends.onnx import backend as onnx_backend
 from alexserve.manifest import read_manifest, read_onnx, weights_in
+from tests.support import onnx_graphs
 from tests.support.images import photo
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
@@ -46,6 +50,12 @@ def graphs(small_model):
     return list(cpu_graphs(manifest, weights_in(read_onnx(small_model, manifest)), manifest.int8))
 
 
+@pytest.fixture(scope="module")
+def imported(tmp_path_factory):
+    file, labels = onnx_graphs.save(onnx_graphs.model(), folder := tmp_path_factory.mktemp("imported"))
+    return export_model(file, folder / "net", labels=labels, mean=(0.5,) * 3, std=(0.5,) * 3)
+
+
 def answer(model, precision="auto"):
     with Classifier(model, device="cpu", precision=precision) as classifier:
         return classifier.predict(photo())
@@ -65,6 +75,16 @@ def test_a_second_start_derives_nothing_and_each_model_and_precision_has_its_own
 
     assert answers() == answers()
     assert len(builds) == 3
+
+
+@pytest.mark.parametrize("precision", ["auto", "fp32"])
+def test_an_imported_model_is_built_once_and_answers_as_it_does_uncached(imported, precision, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(model_loading, "cached_graphs", lambda *_: None)
+        expected = answer(imported, precision)
+    assert answer(imported, precision) == expected
+    monkeypatch.setattr("alexserve.engine.backends.onnx.graphs.body", None)
+    assert answer(imported, precision) == expected
 
 
 @on_linux
@@ -171,16 +191,20 @@ def test_weights_replaced_during_a_start_never_reach_the_cache(
         assert not entries(cache)
 
 
-def test_the_key_covers_all_the_code_that_builds_graphs(cache, small_model, graphs, monkeypatch):
+def test_the_key_covers_all_the_code_that_builds_graphs(cache, small_model, imported, graphs, monkeypatch):
     manifest, modules = read_manifest(small_model), {sessions.__name__}
     building = cpu_graphs(manifest, weights_in(read_onnx(small_model, manifest)), manifest.int8)
+    other = read_manifest(imported)
+    stored = onnx.load_from_string(read_onnx(imported, other))
+    building_other = onnx_backend.body_graphs(stored, other.preprocessing, "int8", other.int8, [1])
     sys.setprofile(lambda frame, *_: modules.add(frame.f_globals.get("__name__", "")))
     try:
-        list(building)
+        list(chain(building, building_other))
     finally:
         sys.setprofile(None)
-    ours = {name for name in modules if name.startswith("alexserve.")}
-    assert ours == {module.__name__ for module in graph_cache.BUILDERS}
+    ours = {Path(sys.modules[name].__file__) for name in modules if name.startswith("alexserve.")}
+    assert len(ours) > 10
+    assert ours <= set(graph_cache.BUILDERS)
 
     for guard in (False, True):
         graph_cache.cached_graphs(manifest, "int8", guard, lambda: graphs)

@@ -7,7 +7,7 @@ from typing import cast
 from alexserve.engine.backends.alexnet.base import AlexNetSpec
 from alexserve.engine.backends.alexnet.cpu import CpuBackend, cpu_graphs, needs_guard
 from alexserve.engine.backends.alexnet.gpu import GpuBackend
-from alexserve.engine.backends.alexnet.graph_cache import cached_graphs
+from alexserve.engine.backends.graph_cache import cached_graphs
 from alexserve.engine.backends.interface import Backend
 from alexserve.manifest import Manifest, read_onnx, verify_onnx, weights_in
 from alexserve.model.architecture import Weights

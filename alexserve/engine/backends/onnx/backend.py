@@ -1,7 +1,9 @@
 """Running any classifier's body on crops, and its head on their features."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
 from typing import Final
 
 import numpy as np
@@ -20,6 +22,28 @@ _GPU_BUCKETS: Final = (1, 10, 40)
 """Crops are padded to these counts, each with its own session, because cuDNN replans whenever a shape changes."""
 _MAX_HEAD_ROWS: Final = 256
 
+GraphCache = Callable[[bool, Callable[[], Iterable[bytes]]], list[Path] | None]
+"""`cached_graphs`, for one model and precision."""
+
+
+def body_graphs(
+    stored: ModelProto,
+    preprocessing: Preprocessing,
+    precision: Precision,
+    quantisation: Quantisation | None,
+    sizes: Iterable[int],
+) -> Iterator[bytes]:
+    """The body in this precision, for each batch size."""
+    body = graphs.body(stored, preprocessing)
+    if precision == "int8":
+        assert quantisation
+        body = in_int8(on_pixel_blocks(body, preprocessing), quantisation)
+    elif precision == "fp16":
+        body = graphs.in_fp16(body)
+    for size in sizes:
+        body.graph.input[0].type.tensor_type.shape.dim[0].dim_value = size  # so shape arithmetic is folded away
+        yield body.SerializeToString()
+
 
 class OnnxBackend(Backend):
     """A CPU runs the body in `prepare`, a crop at a time, which keeps it in the cache. A GPU runs it on batches."""
@@ -34,29 +58,24 @@ class OnnxBackend(Backend):
         precision: Precision,
         quantisation: Quantisation | None = None,
         threads: int = 1,
+        cache: GraphCache | None = None,
     ) -> None:
-        """int8 needs `quantisation`."""
+        """int8 needs `quantisation`. With `cache`, processes share the body's weights."""
         span = preprocessing.crop / preprocessing.resize if graphs.has_feature_map(stored) else None
         super().__init__(network.name, labels, preprocessing, device, precision, network.dropout > 0, span)
         self._network, self._threads = network, threads
         self._head = Session(graphs.head(stored), "cpu")
 
-        body = graphs.body(stored, preprocessing)
-        if precision == "int8":
-            assert quantisation
-            body = in_int8(on_pixel_blocks(body, preprocessing), quantisation)
-        elif precision == "fp16":
-            body = graphs.in_fp16(body)
         # The stored graph may have quantised layers of its own, whatever the precision. Their pairs are not limited.
         all_ours = precision == "int8" and not any("Quantize" in node.op_type for node in stored.graph.node)
         guard = device == "cpu" and int8_saturates(bool(all_ours and quantisation and quantisation.limit_pairs))
         fixed = graphs.fixed_batch_size(stored)
+        sizes = [fixed] if fixed else _GPU_BUCKETS if device == "cuda" else [1]
+        build = partial(body_graphs, stored, preprocessing, precision, quantisation, sizes)
+        bodies: Iterable[bytes | Path] = (cache and cache(guard, build)) or build()
         self._bodies: dict[int, Session] = {}
-        for size in [fixed] if fixed else _GPU_BUCKETS if device == "cuda" else [1]:
-            body.graph.input[0].type.tensor_type.shape.dim[0].dim_value = size  # so shape arithmetic is folded away
-            self._bodies[size] = Session(
-                body.SerializeToString(), device, guard, fp16=precision == "fp16", cpu_fallback=True
-            )
+        for size, body in zip(sizes, bodies, strict=True):
+            self._bodies[size] = Session(body, device, guard, fp16=precision == "fp16", cpu_fallback=True)
             if device == "cuda":
                 self._run_body(preprocessing.cut(self.grey_image(), 1).repeat(size, axis=0))
 
@@ -66,7 +85,7 @@ class OnnxBackend(Backend):
             return [pixels]
         if not all_cores or min(crops, self._threads) == 1:
             return self._run_body(pixels)
-        with ThreadPoolExecutor(self._threads) as pool:  # a multi-threaded session would need a copy of the weights
+        with ThreadPoolExecutor(self._threads) as pool:  # a multi-threaded session would copy some of the weights
             return self._run_body(pixels, pool.map)
 
     def run_batch(

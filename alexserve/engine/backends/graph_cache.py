@@ -21,8 +21,7 @@ from typing import Final
 import onnxruntime
 from filelock import FileLock
 
-from alexserve.engine.backends import graph_builder, quantisation, sessions
-from alexserve.engine.backends.alexnet import cpu, feature_maps, graphs, int8_graphs
+from alexserve.engine.backends import sessions
 from alexserve.errors import InferenceFailed, NoCache
 from alexserve.images import preprocessing
 from alexserve.manifest import Manifest
@@ -33,20 +32,13 @@ from alexserve.storage import cache_folder
 log = logging.getLogger(__name__)
 
 BUILDERS: Final = (
-    architecture,
-    cpu,
-    feature_maps,
-    graph_builder,
-    graphs,
-    int8_graphs,
-    preprocessing,
-    quantisation,
-    sessions,
+    *sorted(Path(__file__).parent.rglob("*.py")),
+    *(Path(inspect.getfile(module)) for module in (architecture, preprocessing)),
 )
-"""The modules that the graphs come from. A test checks that none is missing."""
+"""The source files that the graphs may come from. A test checks that none is missing."""
 
 # Read now, because an upgrade may replace the files while this process still runs the old code.
-_CODE_HASH: Final = hashlib.sha256(b"".join(Path(inspect.getfile(each)).read_bytes() for each in BUILDERS)).hexdigest()
+_CODE_HASH: Final = hashlib.sha256(b"".join(each.read_bytes() for each in BUILDERS)).hexdigest()
 _MAX_ENTRIES: Final = 8
 _CHECKSUMS: Final = "checksums"
 _PRIVATE: Final = 0o700  # because the weights may be private
