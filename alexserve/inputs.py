@@ -11,7 +11,7 @@ from PIL import Image
 from alexserve.console import path_text
 from alexserve.errors import UnreadableImage, one_line
 from alexserve.images.decoding import ImageSource
-from alexserve.images.formats.reader import Raster, size_of
+from alexserve.images.formats.reader import Raster
 from alexserve.images.streams import Stream, read_stream
 
 _MODES: Final = {1: "L", 3: "RGB", 4: "RGBA"}
@@ -81,11 +81,8 @@ def _from_array(array: Array) -> Raster:
     if pixels.ndim == 2:
         return Image.fromarray(pixels)
     axis = _channel_axis(pixels.shape)
-    if axis == 2 and pixels.shape[2] == 3:
-        if pixels[0].flags.c_contiguous:
-            return pixels
-        if (bgr := pixels[..., ::-1]).flags.c_contiguous:  # a view of one of OpenCV's frames
-            return Image.frombytes("RGB", size_of(bgr), bgr.data, "raw", "BGR")
+    if axis == 2 and pixels.shape[2] == 3 and pixels.strides[1:] in [(3, 1), (3, -1)]:  # packed RGB, or BGR reversed
+        return pixels
     if axis == 2 and pixels.shape[2] == 4 and pixels.flags.c_contiguous:
         return Image.fromarray(pixels)
     planes = [Image.fromarray(plane) for plane in np.moveaxis(pixels, axis, 0)]

@@ -32,6 +32,8 @@ _FILTERS: Final = {
 
 
 def resize(image: Raster, box: Box, size: tuple[int, int], interpolation: Interpolation = "bilinear") -> Pixels:
+    if isinstance(image, np.ndarray) and image.strides[-1] < 0:  # a reversed view of BGR, which is slow to copy
+        return np.take(resize(image[..., ::-1], box, size, interpolation), [2, 1, 0], axis=2)
     left, top, right, bottom = box
     width, kernel = size[0], _FILTERS[interpolation]
     reach = kernel.radius * ((right - left) / width + 1)  # how far the filter reads beyond the box
