@@ -1,9 +1,6 @@
 """Builds the FastAPI application and runs it under uvicorn."""
 
-import ctypes
-import gc
 import logging
-import platform
 import socket
 import sys
 import threading
@@ -38,6 +35,7 @@ from alexserve.app.service import Service
 from alexserve.app.settings import ServerSettings, Settings
 from alexserve.app.shutdown import DrainingServer, stop_on_signal
 from alexserve.app.sizing import Sizing, choose_sizing
+from alexserve.app.tuning import return_free_memory, tune_for_serving
 from alexserve.app.workers import Supervisor, SupervisorLink
 from alexserve.console import configure_logging
 from alexserve.engine.backends.sessions import nvidia_driver
@@ -53,12 +51,6 @@ _BACKLOG: Final = 2048
 _FREEING_SECONDS: Final = 2
 _HEALTH_CHECK_SECONDS: Final = 2
 _UNSENT_BYTES_IN_KERNEL: Final = 131_072
-# Inference threads need the GIL only briefly. Waiting for it behind a busy event loop would leave their cores idle.
-_GIL_SWITCH_SECONDS: Final = 5e-5
-# With a worker for each core, none is left idle, and each forced switch only costs time.
-_GIL_SWITCH_SECONDS_ON_ONE_CORE: Final = 1e-3
-# Python's default is below what a few requests in progress hold, so it would search them for cycles again and again.
-_NEW_OBJECTS_PER_COLLECTION: Final = 5000
 
 
 def create_app(engine: Engine, settings: Settings, rollout: Rollout | None = None) -> FastAPI:
@@ -149,9 +141,7 @@ def _serve(
         server = DrainingServer(config, connections, listener, ledger)
         if not others_folders:
             announce_engine(engine)
-        sys.setswitchinterval(_GIL_SWITCH_SECONDS if sizing.workers < cpu_count() else _GIL_SWITCH_SECONDS_ON_ONE_CORE)
-        gc.freeze()  # otherwise every full collection walks all modules, and pauses every thread
-        gc.set_threshold(_NEW_OBJECTS_PER_COLLECTION)
+        tune_for_serving(has_one_core=sizing.workers >= cpu_count())
         stop_on_signal(server.stop, is_worker=bool(supervisor))
         if supervisor:
             metrics.total = supervisor.total
@@ -176,9 +166,7 @@ def _replace_model(engine: Engine, name: str, folder: Path) -> None:
     deadline = time.monotonic() + _FREEING_SECONDS
     while old() and time.monotonic() < deadline:  # its last requests are finishing
         time.sleep(0.05)
-    # glibc keeps freed memory for reuse, but in pieces that the next model may not fit.
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
+    return_free_memory()
 
 
 def listen(host: str, port: int) -> socket.socket:

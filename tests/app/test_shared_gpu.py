@@ -52,6 +52,8 @@ def test_each_caller_gets_its_own_answer_through_rollouts_and_a_crash(env, tmp_p
 
         with ThreadPoolExecutor(12) as pool:
             list(pool.map(check, asked))
+        [embedded] = server.http.post("/v1/embed", content=photo()).json()["results"]
+        assert embedded["embedding"] == pytest.approx(exact.embed(photo()).embedding, abs=1e-4)
 
         first = gpu_process_of(server)
         threads_with_a_model = first.num_threads()

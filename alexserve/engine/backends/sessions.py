@@ -55,7 +55,7 @@ class Session:
         provider = (_PROVIDERS[device], _cuda_options(fp16, channels_last) if device == "cuda" else {})
         self._device = device
         # Concurrent runs would each need GPU memory, and the warm-up reserves enough for only one.
-        self._running = threading.Lock() if device == "cuda" else contextlib.nullcontext()
+        self.running = threading.RLock() if device == "cuda" else contextlib.nullcontext()
         self._session = onnxruntime.InferenceSession(onnx_model, options, [provider], enable_fallback=False)
         if _PROVIDERS[device] not in self._session.get_providers():
             raise DeviceUnavailable(_NO_LIBRARIES)
@@ -71,14 +71,14 @@ class Session:
 
     def fetching(self, count: int, *operands: SessionInput) -> list[Floats]:
         """Run, and return only the first `count` outputs."""
-        with self._running, _as_inference_failed():
+        with self.running, _as_inference_failed():
             feed = dict(zip(self._inputs, operands, strict=True))
             outputs: list[Floats] = self._session.run(self._outputs[:count], feed)
         return outputs
 
     def keeping_first_output(self, *operands: SessionInput) -> tuple[SessionInput, list[Floats]]:
         """Run, leaving the first output on the device for another session. The rest are returned as arrays."""
-        with self._running, _as_inference_failed():
+        with self.running, _as_inference_failed():
             binding = self._session.io_binding()
             for name, operand in zip(self._inputs, operands, strict=True):
                 bind = binding.bind_cpu_input if isinstance(operand, np.ndarray) else binding.bind_ortvalue_input

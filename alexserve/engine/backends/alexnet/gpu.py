@@ -14,7 +14,7 @@ from alexserve.images.preprocessing import Pixels
 from alexserve.model.architecture import Weights
 from alexserve.options import CropCount, Device, Precision
 
-BUCKETS: Final = (1, 4, 8, 16, 32)
+BUCKETS: Final = (1, 4, 8, 16)
 """Batches are padded to these sizes, each with its own session, because cuDNN replans whenever a shape changes."""
 
 
@@ -46,7 +46,6 @@ class GpuBackend(AlexNetBackend):
         self.run(images, Passes(1, heatmap=True))
         for crops, size in self._convolutions:
             self.run(images[:size], Passes(crops))
-        self.run(images[1:], Passes(10))  # the largest batch that needs padding
 
     def prepare(self, image: Pixels, crops: CropCount, all_cores: bool = False) -> Prepared:
         return [image]
@@ -55,9 +54,9 @@ class GpuBackend(AlexNetBackend):
         self, batch: Sequence[Prepared], passes: Passes, seeds: Sequence[int] = (), all_cores: bool = False
     ) -> list[ModelOutput]:
         size = next(size for size in BUCKETS if size >= len(batch))
-        padding = size - len(batch)
-        images = np.stack([image for [image] in batch] + [self.grey_image()] * padding)
-        features, [pooled_features] = self._convolutions[passes.crops, size].keeping_first_output(images)
-        if padding:
+        images = np.stack([image for [image] in batch] + [self.grey_image()] * (size - len(batch)))
+        # The features leave the session's memory before it runs again. Otherwise that memory would fragment, and grow.
+        with (convolutions := self._convolutions[passes.crops, size]).running:
+            features, [pooled_features] = convolutions.keeping_first_output(images)
             features, _ = self._unpad.keeping_first_output(features, np.arange(len(batch), dtype=np.int64))
         return self._run_head(self._head, features, pooled_features[: len(batch)], passes, seeds)
