@@ -19,13 +19,14 @@ lint: $(VENV)/.train $(VENV)/.dev
 	$(BIN)/lint-imports
 
 benchmark: $(VENV)/.benchmark $(VENV)/.train
-	$(BIN)/python -m benchmarks.compare $(MODEL) $(PHOTOS)
+	$(BIN)/python -m benchmarks.compare $(MODEL) $(PHOTOS) $(if $(LARGE),--large $(LARGE))
 
 gpu: $(VENV)/.benchmark $(VENV)/.cuda $(VENV)/.dev $(VENV)/.train
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m gpu --numprocesses logical --maxprocesses 12 $$(grep -rl --include='test_*' support.gpu tests)
+	$(BIN)/python -m benchmarks.gpu_forms $(MODEL) $(PHOTOS)
 	$(BIN)/python -m benchmarks.gpu $(MODEL) $(PHOTOS) --flowers $(DATA)
-	$(BIN)/pytest -m gpu tests/engine/backends/test_gpu.py
-	$(BIN)/python -m benchmarks.compare $(MODEL) $(PHOTOS) --peer litserve-torch --work ten-crop --work one-caller \
-		--connections 128 --workers 4
+	$(BIN)/python -m benchmarks.compare $(MODEL) $(PHOTOS) --work ten-crop --work one-caller --connections 256 \
+		--peer mosec-torch --peer litserve-torch --workers auto --workers 4 --workers 1 --seconds 3 --rounds 0
 	$(BIN)/python -m benchmarks.training $(DATA)
 
 $(BIN)/python:

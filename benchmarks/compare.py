@@ -69,7 +69,7 @@ PEERS: Final = {
     "mosec": Peer("mosec + OpenVINO", servers.mosec, "OpenVINO"),
     "mosec-int8": Peer("mosec + OpenVINO, given int8", servers.mosec, "OpenVINO"),
     "litserve": Peer("LitServe + ONNX Runtime", servers.litserve),
-    "mosec-torch": Peer("mosec + PyTorch", servers.mosec, "PyTorch", [Size(2, 32), Size(4, 16)]),
+    "mosec-torch": Peer("mosec + PyTorch", servers.mosec, "PyTorch", [Size(1, 32), Size(2, 32)]),
     # Its workers also decode, so it needs many. The other cores are for its HTTP processes.
     "litserve-torch": Peer("LitServe + PyTorch", servers.litserve, "PyTorch", [Size(max(1, CORES * 3 // 4), 8)]),
 }
