@@ -15,7 +15,8 @@ _POLL_SECONDS, _MAX_POLLS = 0.2, 25
 
 
 def cpu_seconds(process: psutil.Process) -> float:
-    return float(sum(sum(each.cpu_times()[:2]) for each in _family(process)))
+    """With the time of the children that have ended."""
+    return float(sum(sum(each.cpu_times()[:4]) for each in _family(process)))
 
 
 def host_megabytes(process: psutil.Process) -> float:
