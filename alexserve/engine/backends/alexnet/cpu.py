@@ -36,7 +36,7 @@ def needs_guard(int8: Quantisation | None) -> bool:
 
 
 class CpuBackend(AlexNetBackend):
-    max_head_rows = 512
+    max_head_rows = 256
 
     def __init__(
         self, spec: AlexNetSpec, int8: Quantisation | None, onnx_graphs: Iterable[bytes | Path], threads: int = 1
