@@ -22,6 +22,7 @@ from alexserve.options import ChannelOrder
 
 _OLDEST_OPSET: Final = 13  # the int8 graphs need it
 _OLDEST_IR: Final = 7
+_PREFIX: Final = "network/"
 _DISTANCE_LIMIT: Final = 0.01  # total variation. It allows for a graph in fp16.
 _TINY: Final = np.float32(1e-30)
 
@@ -82,14 +83,17 @@ class OnnxClassifier:
 
 
 def _taking_crops(model: ModelProto, image_input: ImageInput, side: int, channel_order: ChannelOrder) -> ModelProto:
-    """The model with the standard input, and with its own names kept apart from the standard ones."""
+    """The model with the standard input. Its own names get a prefix, in place, to keep them from the standard ones."""
     for opset in model.opset_import:
         opset.domain = "" if opset.domain == "ai.onnx" else opset.domain
     if any(not each.domain and each.version < _OLDEST_OPSET for each in model.opset_import):
         with suppress(RuntimeError):  # ONNX Runtime may still run it as it is, though not in int8
             model = version_converter.convert_version(model, _OLDEST_OPSET)
     model.ir_version = max(model.ir_version, _OLDEST_IR)
-    model = compose.add_prefix(inliner.inline_local_functions(model) if model.functions else model, "network/")
+    model = inliner.inline_local_functions(model) if model.functions else model
+    # onnx renames the branches of an If before the weights that they read, so it is told those names in advance.
+    weight_names = {tensor.name: _PREFIX + tensor.name for tensor in model.graph.initializer}
+    compose.add_prefix_graph(model.graph, _PREFIX, inplace=True, name_map=weight_names)
     graph = Graph(CROPS, np.float32, [image_input.batch or "N", 3, side, side], model, prefix="input/")
     [name] = (each.name for each in model.graph.input if each.name not in graph.source)
     graph.rename(image_input.from_crops(graph, graph.input, channel_order), name)

@@ -20,7 +20,10 @@ DENSE, BIAS = _weights(len(LABELS), WIDTH), _weights(len(LABELS), 1)[:, 0]
 
 def feature_map(graph, x):
     """[N, WIDTH, 8, 8]. The residual block has most of the multiplications."""
-    x = graph("Relu", graph("Conv", x, STEM, strides=[4, 4], pads=[2] * 4))
+    return residual_block(graph, graph("Relu", graph("Conv", x, STEM, strides=[4, 4], pads=[2] * 4)))
+
+
+def residual_block(graph, x):
     y = graph("Relu", graph("Conv", x, FIRST, FIRST[:, 0, 0, 0], pads=[1] * 4))
     return graph("Relu", graph("Add", x, graph("Conv", y, SECOND, pads=[1] * 4, group=2)))
 

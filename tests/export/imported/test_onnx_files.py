@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from onnx import helper
 from PIL import Image
 from torchvision import transforms
 
@@ -66,6 +67,20 @@ def with_other_outputs(graph, x):
     return [nets.pooled(graph, x), graph("ArgMax", logits(graph, x), axis=1), logits(graph, x)]
 
 
+def with_a_branch(graph, x):
+    """The first layer is in an If that depends on the image, and its weights are outside."""
+    stem = graph.constant(nets.STEM)
+
+    def branch(name):
+        node = helper.make_node("Conv", [x, stem], [name], strides=[4, 4], pads=[2] * 4)
+        return helper.make_graph([node], name, [], [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)])
+
+    is_bright = graph("Greater", graph("ReduceMean", x, keepdims=0), np.float32(0))
+    chosen = graph("If", is_bright, then_branch=branch("bright"), else_branch=branch("dark"))
+    features = graph("Flatten", graph("GlobalAveragePool", nets.residual_block(graph, graph("Relu", chosen))))
+    return graph("Gemm", features, nets.DENSE, nets.BIAS, transB=1)
+
+
 SPELLINGS = {
     "plain": (model(), {}),
     "a batch of one": (model(shape=(1, 3, SIDE, SIDE)), {}),
@@ -80,6 +95,7 @@ SPELLINGS = {
     "uint8": (model(from_uint8, dtype=np.uint8), {"mean": None, "std": None}),
     "fp16": (nets.in_fp16(), {}),
     "other outputs": (model(with_other_outputs), {}),
+    "a branch": (model(with_a_branch), {}),
     "an old opset": (nets.as_old_exporters_write(), {}),
 }
 
