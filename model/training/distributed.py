@@ -1,6 +1,7 @@
 """The processes that train together: those that torchrun started, or this one alone."""
 
 import ctypes
+import importlib
 import logging
 import os
 import platform
@@ -77,6 +78,9 @@ def init_distributed() -> Iterator[DistributedContext]:
     if not distributed.is_available() or not distributed.is_torchelastic_launched():
         yield DistributedContext(device)
         return
+    # PyTorch would import this later, and its default arguments would then keep the group and its threads for good.
+    # A thread that frees a tensor while Python exits aborts the process.
+    importlib.import_module("torch.distributed.nn")
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:
         context = DistributedContext(device, distributed.get_rank(), distributed.get_world_size())
