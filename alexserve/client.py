@@ -3,12 +3,13 @@
 import secrets
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from io import BytesIO
 from pathlib import Path
+from threading import Thread
 from typing import Any, Final, NamedTuple
 from urllib.parse import urlencode
 
@@ -138,22 +139,21 @@ class Client(BaseClassifier):
         if method == "uncertainty":  # one call has one seed, however many requests it takes
             query.setdefault("seed", secrets.randbits(32))
         ask = partial(self._batch_answers, method, query)
-        pool, pending = ThreadPoolExecutor(self._concurrency, "alexserve-client"), deque[Future[list[Any]]]()
+        pending: deque[Future[list[Any]]] = deque()
         batch: list[_Upload] = []
-        try:
-            for filename, source in images:
-                batch.append(_Upload(filename, source, _file_of(source)))
-                if _is_full(batch):
-                    pending.append(pool.submit(ask, batch))
-                    batch = []
-                    if len(pending) == self._concurrency:
-                        yield from pending.popleft().result()
-            last = ask(batch)  # on this thread, so that a few images need no other
-            for future in pending:
-                yield from future.result()
-            yield from last
-        finally:
-            pool.shutdown(wait=False)
+        for filename, source in images:
+            batch.append(_Upload(filename, source, _file_of(source)))
+            if _is_full(batch):
+                pending.append(_in_background(partial(ask, batch)))
+                batch = []
+            # A slow source, such as a camera, gets each reply at its next image.
+            while pending and (pending[0].done() or len(pending) == self._concurrency):
+                yield from pending.popleft().result()
+        if not pending:  # a few images need no thread
+            yield from ask(batch)
+            return
+        for reply in [*pending, _in_background(partial(ask, batch))]:
+            yield from reply.result()
 
     def _batch_answers(self, method: Method, query: dict[str, Any], batch: list[_Upload]) -> list[Any]:
         entries = self._entries(method, query, _files_in(batch))
@@ -202,6 +202,20 @@ class Client(BaseClassifier):
                     raise Problem(code=code, detail=detail).as_exception()
         kind = TooLarge if response.status == 413 else BadReply  # from a proxy, or from another kind of server
         raise kind(f"{self.url} answered {response.status} {response.reason}, and not as alexserve does")
+
+
+def _in_background(work: Callable[[], list[Any]]) -> Future[list[Any]]:
+    """A `ThreadPoolExecutor` would keep an interrupted program waiting, and takes no work once the main thread ends."""
+    future: Future[list[Any]] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    Thread(target=run, name="alexserve-client", daemon=True).start()
+    return future
 
 
 def _file_of(source: Source) -> bytes | AlexserveError:

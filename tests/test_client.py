@@ -1,6 +1,8 @@
 """What is particular to `Client`. tests/test_python_api.py has what it shares with `Classifier`."""
 
+import itertools
 import socket
+import sys
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer, ThreadingHTTPServer
@@ -9,10 +11,11 @@ import numpy as np
 import pytest
 
 from alexserve import AlexserveError, Classifier, Client, Failure, export_model
+from alexserve.client import Unreachable
 from alexserve.errors import TooLarge, UnknownModel
 from tests.support import onnx_graphs
 from tests.support.images import encoded, photo, png_claiming, scene
-from tests.support.processes import eventually, serving
+from tests.support.processes import eventually, run, serving
 
 KEY = "voilà"
 PHOTOS = [photo(seed) for seed in range(7)]
@@ -84,6 +87,48 @@ def test_a_long_list_has_several_requests_under_way():
         client = Client(f"http://127.0.0.1:{server.server_port}", retries=0, concurrency=3)
         with client, pytest.raises(AlexserveError, match="502"):
             client.predict(PHOTOS * 100)
+
+
+def test_a_slow_source_gets_its_answers_before_the_next_batch_is_read(server):
+    def camera():
+        yield from (PHOTOS * 3)[:16]
+        eventually(lambda: all(each.name != "alexserve-client" for each in threading.enumerate()))
+        yield from itertools.repeat(PHOTOS[0], 100)
+
+    with Client(server.url) as client:
+        assert next(client.stream(frames := camera(), crops=1)).label
+    assert len(list(frames)) >= 99
+
+
+def test_a_stream_gives_every_answer_that_came_before_an_error(server, monkeypatch):
+    with Client(server.url) as client:
+        send = client._request
+
+        def failing_on_the_last_batch(verb, route, files):
+            if len(files) == 5:
+                raise Unreachable("the connection broke")
+            return send(verb, route, files)
+
+        monkeypatch.setattr(client, "_request", failing_on_the_last_batch)
+        results = client.stream(PHOTOS * 3, crops=1)
+        assert all(next(results).label for _ in range(16))
+        with pytest.raises(Unreachable):
+            next(results)
+
+
+IN_A_THREAD = """
+import sys, threading, alexserve
+def work():
+    threading.main_thread().join()
+    print(len(alexserve.Client(sys.argv[1]).predict([b""] * 40)))
+alexserve.Client
+threading.Thread(target=work).start()
+"""
+
+
+def test_a_thread_that_outlives_the_main_one_can_still_ask(server):
+    done = run("-c", IN_A_THREAD, server.url, command=[sys.executable])
+    assert done.stdout == "40\n", done.stderr
 
 
 def test_only_the_image_that_is_over_a_limit_fails(client):
