@@ -15,6 +15,7 @@ import sys
 import tempfile
 import zlib
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
@@ -43,6 +44,8 @@ _MAX_ENTRIES: Final = 8
 _CHECKSUMS: Final = "checksums"
 _PRIVATE: Final = 0o700  # because the weights may be private
 _MAX_WAIT_SECONDS: Final = 120
+_ROOM_PER_BYTE: Final = 4
+"""A graph's source, its plain weights, its packed weights, and as much again for whatever else uses the disk."""
 
 
 def cached_graphs(
@@ -54,13 +57,7 @@ def cached_graphs(
     name = hashlib.sha256((runtime + manifest.model_dump_json(exclude={"calibration"})).encode()).hexdigest()
     for folder in (_users_folder, _temporary_folder):
         try:
-            if not _is_sound(entry := folder() / name):
-                entry.parent.mkdir(_PRIVATE, parents=True, exist_ok=True)
-                # Workers start together. One builds and the rest wait, so that they all map the same files.
-                with FileLock(entry.parent / ".lock", _MAX_WAIT_SECONDS):
-                    if not _is_sound(entry):
-                        _write(entry, build(), guard_int8)
-                        _remove_old_entries(entry.parent)
+            _ensure(entry := folder() / name, build, guard_int8)
             return sorted(entry.glob("*.onnx"))
         except (OSError, NoCache, InferenceFailed) as error:
             log.debug("Not caching the graphs: %s", error)
@@ -82,13 +79,26 @@ def _temporary_folder() -> Path:
     return folder
 
 
+def _ensure(entry: Path, build: Callable[[], Iterable[bytes]], guard_int8: bool) -> None:
+    with suppress(OSError):  # it may be missing or read-only
+        os.utime(entry)  # now it is the last that another process would remove
+    if _is_sound(entry):
+        return
+    entry.parent.mkdir(_PRIVATE, parents=True, exist_ok=True)
+    # Workers start together. One builds and the rest wait, so that they all map the same files.
+    with FileLock(entry.parent / ".lock", _MAX_WAIT_SECONDS):
+        if not _is_sound(entry):
+            _remove(entry)  # running processes may have mapped its files, so those are never overwritten
+            _keep_most_recent(entry.parent, _MAX_ENTRIES - 1)
+            _write(entry, build(), guard_int8)
+
+
 def _write(entry: Path, onnx_graphs: Iterable[bytes], guard_int8: bool) -> None:
     """The checksums come last, so an entry that a crash cuts short is just a damaged one."""
-    _remove(entry)  # running processes may have mapped the old files, so those are never overwritten
     entry.mkdir()
     try:
         # Write them all first, which frees the memory that building took.
-        sources = [_written(entry / f"{position}.source", graph) for position, graph in enumerate(onnx_graphs)]
+        sources = [_write_source(entry, position, graph) for position, graph in enumerate(onnx_graphs)]
         for source in sources:
             sessions.save_for_sharing(source, source.with_suffix(".onnx"), guard_int8)
             source.unlink()
@@ -98,9 +108,11 @@ def _write(entry: Path, onnx_graphs: Iterable[bytes], guard_int8: bool) -> None:
         raise
 
 
-def _written(path: Path, content: bytes) -> Path:
-    path.write_bytes(content)
-    return path
+def _write_source(entry: Path, position: int, graph: bytes) -> Path:
+    if shutil.disk_usage(entry).free < _ROOM_PER_BYTE * len(graph):
+        raise NoCache(f"{entry.parent} is nearly full")
+    (source := entry / f"{position}.source").write_bytes(graph)
+    return source
 
 
 def _is_sound(entry: Path) -> bool:
@@ -123,8 +135,9 @@ def _crc32(path: Path) -> int:
     return checksum
 
 
-def _remove_old_entries(folder: Path) -> None:
-    for old in sorted(folder.glob("[0-9a-f]" * 64 + "*"), key=lambda each: each.stat().st_mtime)[:-_MAX_ENTRIES]:
+def _keep_most_recent(folder: Path, count: int) -> None:
+    entries = folder.glob("[0-9a-f]" * 64 + "*")
+    for old in sorted(entries, key=lambda each: each.stat().st_mtime, reverse=True)[count:]:
         _remove(old)
 
 

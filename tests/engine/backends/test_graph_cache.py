@@ -1,9 +1,11 @@
+import os
 import shutil
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -256,6 +258,24 @@ def test_a_warm_cache_does_not_hide_a_damaged_model(small_model, tmp_path):
     (folder / "model.onnx").write_bytes(b"")
     with pytest.raises(AlexserveError, match="damaged"):
         answer(folder)
+
+
+def test_a_disk_with_little_room_is_left_to_others(cache, temporary, small_model, graphs, monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=3 * len(graphs[-1])))
+    assert answer(small_model).predictions
+    assert not [*cache.glob("*/*/*"), *temporary.glob("*/*/*")]
+
+
+def test_the_entry_that_was_used_longest_ago_goes_first(small_model, graphs, monkeypatch):
+    def entry(precision):
+        return graph_cache.cached_graphs(read_manifest(small_model), precision, False, lambda: graphs[:1])[0].parent
+
+    monkeypatch.setattr(graph_cache, "_MAX_ENTRIES", 2)
+    os.utime(first := entry("int8"), (1, 1))
+    os.utime(second := entry("fp32"), (2, 2))
+    entry("int8")
+    entry("fp16")
+    assert (first.exists(), second.exists()) == (True, False)
 
 
 def test_old_entries_go(cache, small_model, monkeypatch):
