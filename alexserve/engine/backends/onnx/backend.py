@@ -45,6 +45,12 @@ def body_graphs(
         yield body.SerializeToString()
 
 
+def _needs_guard(stored: ModelProto, int8: Quantisation | None) -> bool:
+    """The stored graph may have quantised layers of its own, whatever the precision. Their pairs are not limited."""
+    has_its_own = any("Quantize" in node.op_type for node in stored.graph.node)
+    return int8_saturates(limit_pairs=int8 is not None and int8.limit_pairs and not has_its_own)
+
+
 class OnnxBackend(Backend):
     """A CPU runs the body in `prepare`, a crop at a time, which keeps it in the cache. A GPU runs it on batches."""
 
@@ -66,9 +72,7 @@ class OnnxBackend(Backend):
         self._network, self._threads = network, threads
         self._head = Session(graphs.head(stored), "cpu")
 
-        # The stored graph may have quantised layers of its own, whatever the precision. Their pairs are not limited.
-        all_ours = precision == "int8" and not any("Quantize" in node.op_type for node in stored.graph.node)
-        guard = device == "cpu" and int8_saturates(bool(all_ours and quantisation and quantisation.limit_pairs))
+        guard = device == "cpu" and _needs_guard(stored, quantisation if precision == "int8" else None)
         fixed = graphs.fixed_batch_size(stored)
         sizes = [fixed] if fixed else _GPU_BUCKETS if device == "cuda" else [1]
         build = partial(body_graphs, stored, preprocessing, precision, quantisation, sizes)
