@@ -44,12 +44,15 @@ class Ledger:
     unfinished_images: Tally = field(default_factory=Tally)
     decoding_pixels: Tally = field(default_factory=Tally)
     waiting_for_pixels_since: Tally = field(default_factory=Tally)
+    """In `time.monotonic_ns`, or 0. The worker that has waited longest goes first."""
     queued_bytes: Tally = field(default_factory=Tally)
     pipelined_bytes: Tally = field(default_factory=Tally)
     capture_bytes: Tally = field(default_factory=Tally)
     connections: Tally = field(default_factory=Tally)
     accepting_until: Tally = field(default_factory=Tally)
+    """In `time.monotonic_ns`. A worker keeps moving it ahead, so one that is stuck is soon passed over."""
     failing: Tally = field(default_factory=Tally)
+    """1 for a worker whose engine is not working."""
 
     @classmethod
     def bytes_for(cls, workers: int) -> int:

@@ -14,7 +14,11 @@ from typing import Final
 from alexserve.app.limits.connections import Connection, Connections
 from alexserve.ledger import Ledger
 
+BACKLOG: Final = 2048
 _ACCEPTS_AT_ONCE: Final = 16
+# Both compare a worker's connections with the fewest that any worker has.
+_ACCEPT_UP_TO_RATIO: Final = 1.125  # some slack lets a burst in sooner
+_SHED_ABOVE_RATIO: Final = 1.25
 _PAUSE_SECONDS: Final = 0.001
 _PATIENCE_NS: Final = 300_000_000  # after this long without a tick, the others stop waiting for a worker
 
@@ -28,25 +32,25 @@ class Acceptor:
         self._loop = asyncio.get_running_loop()
         self._arrivals: set[asyncio.Task[None]] = set()
         listener.setblocking(False)
-        self._resume_later()
+        self._pause()
 
     def tick(self) -> None:
         """Call it ten times a second. A worker with too many connections ends some after their next reply."""
         self._accepting_until.own = time.monotonic_ns() + _PATIENCE_NS
         self._connections.trim()
         counts = self._accepting_counts()
-        if self._counts.own > min(counts) * 1.25 + 1:
+        if self._counts.own > min(counts) * _SHED_ABOVE_RATIO + 1:
             excess = max(0, self._counts.own - sum(counts) // len(counts))
             for connection in islice(reversed(self._connections.open), excess):
                 connection.retire(within=0)
 
-    async def close(self, backlog: int) -> None:
+    async def close(self) -> None:
         """Closing the listener would reset the connections in its backlog, so accept those first."""
         self._timer.cancel()
         self._loop.remove_reader(self._listener.fileno())
         self._accepting_until.own = 0
         with self._listener, suppress(OSError):
-            for _ in range(backlog):
+            for _ in range(BACKLOG):
                 self._accept()
         await asyncio.gather(*self._arrivals)
 
@@ -55,7 +59,8 @@ class Acceptor:
         now, workers = time.monotonic_ns(), zip(self._counts.parts, self._accepting_until.parts, strict=True)
         return [count for count, until in workers if until > now] or [self._counts.own]
 
-    def _resume_later(self) -> None:
+    def _pause(self) -> None:
+        self._loop.remove_reader(self._listener.fileno())
         self._timer = self._loop.call_later(_PAUSE_SECONDS, self._resume)
 
     def _resume(self) -> None:
@@ -64,17 +69,14 @@ class Acceptor:
     def _accept_our_share(self) -> None:
         try:
             for _ in range(_ACCEPTS_AT_ONCE):
-                if self._counts.own > min(self._accepting_counts()) * 1.125:  # some slack lets a burst in sooner
+                if self._counts.own > min(self._accepting_counts()) * _ACCEPT_UP_TO_RATIO:
+                    self._pause()
                     break
                 self._accept()
-            else:
-                return
-        except BlockingIOError:
-            return
-        except OSError:  # such as too many open files
+        except BlockingIOError:  # nobody else is waiting
             pass
-        self._loop.remove_reader(self._listener.fileno())
-        self._resume_later()
+        except OSError:  # such as too many open files
+            self._pause()
 
     def _accept(self) -> None:
         caller, _ = self._listener.accept()

@@ -14,11 +14,11 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Final
 
-import uvicorn
 from fastapi import FastAPI
 from fastapi.routing import iter_route_contexts
 from loky import cpu_count
 
+from alexserve.app.acceptor import BACKLOG
 from alexserve.app.direct_routes import ShortcutMiddleware
 from alexserve.app.errors import handle_errors
 from alexserve.app.limits.connections import Connections
@@ -47,7 +47,6 @@ from alexserve.ledger import Ledger, Tally
 
 log = logging.getLogger(__name__)
 
-_BACKLOG: Final = 2048
 _FREEING_SECONDS: Final = 2
 _HEALTH_CHECK_SECONDS: Final = 2
 _UNSENT_BYTES_IN_KERNEL: Final = 131_072
@@ -84,8 +83,10 @@ def create_app(engine: Engine, settings: Settings, rollout: Rollout | None = Non
 def run(paths: Mapping[str, Path], settings: ServerSettings) -> None:
     """Serve until SIGTERM or Ctrl-C, then finish the accepted requests."""
     stop_on_signal()
-    with listen(settings.host, settings.port) as listener, _shared_gpu(settings) as gpu:
-        sizing = choose_sizing([] if gpu else paths.values(), settings)
+    on_sighup(lambda: None)  # there is nothing to reload yet
+    gpu_sizing = choose_sizing([], settings)  # the workers would hold no models
+    with listen(settings.host, settings.port) as listener, _shared_gpu(settings, gpu_sizing.workers) as gpu:
+        sizing = gpu_sizing if gpu else choose_sizing(paths.values(), settings)
         log.info("Workers: %d (%s)", sizing.workers, sizing.reason)
         serve = partial(_serve, paths, settings, sizing, gpu.door if gpu else None)
         if sizing.workers == 1:
@@ -95,10 +96,9 @@ def run(paths: Mapping[str, Path], settings: ServerSettings) -> None:
             Supervisor(serve, listener, sizing, settings.drain_timeout, gpu).run(announce)
 
 
-def _shared_gpu(settings: ServerSettings) -> AbstractContextManager[GpuProcess | None]:
+def _shared_gpu(settings: ServerSettings, workers: int) -> AbstractContextManager[GpuProcess | None]:
     """If CUDA does not run, each worker finds that out again, and reports it or falls back to the CPU."""
-    may_have_gpu = settings.device != "cpu" and sys.platform == "linux" and nvidia_driver()
-    if may_have_gpu and choose_sizing([], settings).workers > 1:
+    if workers > 1 and settings.device != "cpu" and sys.platform == "linux" and nvidia_driver():
         with suppress(DeviceUnavailable):
             return closing(GpuProcess())
     return nullcontext()
@@ -129,16 +129,7 @@ def _serve(
         app = create_app(engine, settings, rollout)
         metrics: Metrics = app.state.metrics
         connections = Connections(settings, metrics.request_refused, ledger)
-        config = uvicorn.Config(
-            app,
-            http=connections,  # type: ignore[arg-type]
-            ws="none",
-            log_config=None,
-            access_log=False,
-            backlog=_BACKLOG,
-            loop="asyncio:SelectorEventLoop" if sys.platform == "win32" else "auto",  # the acceptor needs add_reader
-        )
-        server = DrainingServer(config, connections, listener, ledger)
+        server = DrainingServer(app, connections, listener, ledger)
         if not others_folders:
             announce_engine(engine)
         tune_for_serving(has_one_core=sizing.workers >= cpu_count())
@@ -173,7 +164,7 @@ def listen(host: str, port: int) -> socket.socket:
     """Call this before loading the models, so that a port in use is reported at once."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
+        listener = socket.create_server((host, port), family=family, backlog=BACKLOG)
     except OSError as error:
         raise AlexserveError(f"cannot listen on {host}, port {port}: {error.strerror}") from error
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

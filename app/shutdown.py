@@ -14,6 +14,7 @@ from functools import partial
 from typing import NoReturn
 
 import uvicorn
+from starlette.types import ASGIApp
 from uvicorn.server import HANDLED_SIGNALS
 
 from alexserve.app.acceptor import Acceptor
@@ -23,7 +24,7 @@ from alexserve.ledger import Ledger
 log = logging.getLogger(__name__)
 
 
-def _exit(number: int) -> NoReturn:
+def exit_for_signal(number: int) -> NoReturn:
     if number == signal.SIGINT:
         raise KeyboardInterrupt
     sys.exit(0)
@@ -35,7 +36,7 @@ def _exit_at_once(number: int, _frame: object) -> NoReturn:
     os._exit(128 + number)  # an orderly exit would wait for the engine's threads
 
 
-def stop_on_signal(stop: Callable[[int], None] = _exit, *, is_worker: bool = False) -> None:
+def stop_on_signal(stop: Callable[[int], None] = exit_for_signal, *, is_worker: bool = False) -> None:
     """Workers ignore a second signal, because they may get the first one twice: directly and through the parent."""
 
     def first(number: int, _frame: object) -> None:
@@ -48,9 +49,15 @@ def stop_on_signal(stop: Callable[[int], None] = _exit, *, is_worker: bool = Fal
 
 
 class DrainingServer(uvicorn.Server):
-    def __init__(
-        self, config: uvicorn.Config, connections: Connections, listener: socket.socket, ledger: Ledger
-    ) -> None:
+    def __init__(self, app: ASGIApp, connections: Connections, listener: socket.socket, ledger: Ledger) -> None:
+        config = uvicorn.Config(
+            app,
+            http=connections,  # type: ignore[arg-type]
+            ws="none",
+            log_config=None,
+            access_log=False,
+            loop="asyncio:SelectorEventLoop" if sys.platform == "win32" else "auto",  # the acceptor needs add_reader
+        )
         super().__init__(config)
         self._connections, self._listener, self._ledger = connections, listener, ledger
         self._seconds = connections.settings.drain_timeout
@@ -58,7 +65,7 @@ class DrainingServer(uvicorn.Server):
 
     def run_until_stopped(self) -> NoReturn:
         self.run(sockets=[])  # the acceptor listens, in uvicorn's place
-        _exit(self._signal)
+        exit_for_signal(self._signal)
 
     def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
         return nullcontext()
@@ -79,7 +86,7 @@ class DrainingServer(uvicorn.Server):
         deadline = threading.Timer(self._seconds + 1, os._exit, [0])  # exit even if the engine's threads are stuck
         deadline.daemon = True
         deadline.start()
-        await self._acceptor.close(self.config.backlog)
+        await self._acceptor.close()
         try:
             async with asyncio.timeout(self._seconds):
                 await super().shutdown()

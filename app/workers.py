@@ -22,12 +22,13 @@ from dataclasses import dataclass, field
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
-from typing import Any, Final, TypeAlias, cast
+from typing import Any, Final, NoReturn, TypeAlias, cast
 
 from prometheus_client.core import CounterMetricFamily
 
 from alexserve.app.monitoring.snapshots import Snapshot
 from alexserve.app.rollout import Rollout, on_sighup
+from alexserve.app.shutdown import exit_for_signal, stop_on_signal
 from alexserve.app.sizing import Sizing
 from alexserve.engine.gpu_process import GpuProcess
 from alexserve.errors import AlexserveError
@@ -123,24 +124,35 @@ class Supervisor:
         self._of_dead_workers = Snapshot()
         self._deaths = 0
         self._has_started = self._reload_wanted = False
+        self._stop_signal = 0
         self._next_start = self._next_snapshots = 0.0
 
-    def run(self, all_ready: Callable[[], None]) -> None:
+    def run(self, all_ready: Callable[[], None]) -> NoReturn:
+        # The handlers only take note. Python would discard an exception that one of them raised during a fork.
         on_sighup(self._want_reload)
+        stop_on_signal(self._want_stop)
         try:
-            while sum(worker.is_ready for worker in self._workers) < self._sizing.workers:
-                self._step()
-            self._has_started = True
-            all_ready()
-            while True:
-                self._step()
+            while not self._stop_signal:
+                if not self._has_started and len(self._ready_workers) == self._sizing.workers:
+                    self._has_started = True
+                    all_ready()
+                self._do_what_is_due()
+                self._answer_workers()
         finally:
             self._stop()
+        exit_for_signal(self._stop_signal)
+
+    @property
+    def _ready_workers(self) -> list[_Worker]:
+        return [worker for worker in self._workers if worker.is_ready]
+
+    def _want_stop(self, number: int) -> None:
+        self._stop_signal = number
 
     def _want_reload(self) -> None:
         self._reload_wanted = True
 
-    def _step(self) -> None:
+    def _do_what_is_due(self) -> None:
         if self._gpu:
             self._gpu.restart_if_dead()
         if self._reload_wanted and self._has_started:
@@ -151,8 +163,12 @@ class Supervisor:
             self._take_snapshots()
         if time.monotonic() > self._next_start:
             self._start_missing_workers()
+
+    def _answer_workers(self) -> None:
         readable = wait([worker.requests for worker in self._workers], _TICK_SECONDS)
         for worker in [each for each in self._workers if each.requests in readable]:
+            if self._stop_signal:  # a worker that got it too has not died
+                return
             try:
                 self._answer(worker, worker.requests.recv())
             except (EOFError, OSError):
@@ -160,8 +176,9 @@ class Supervisor:
 
     def _start_missing_workers(self) -> None:
         """The first starts alone, so that it fills the graph cache and a failure is reported once."""
-        starting = sum(not worker.is_ready for worker in self._workers)
-        at_once = self._sizing.starting_at_once if starting < len(self._workers) else 1
+        ready = len(self._ready_workers)
+        starting = len(self._workers) - ready
+        at_once = self._sizing.starting_at_once if ready else 1
         missing = sorted(set(range(self._sizing.workers)) - {worker.number for worker in self._workers})
         if numbers := missing[: max(0, at_once - starting)]:
             self._take_snapshots()  # for the folders: the paths may by now lead to a broken model
@@ -199,10 +216,9 @@ class Supervisor:
 
     def _take_snapshots(self) -> None:
         """A worker that is too slow to answer keeps its last snapshot, and is not waited for until it has answered."""
-        ready = [worker for worker in self._workers if worker.is_ready]
-        for worker in ready:
+        for worker in self._ready_workers:
             self._receive_snapshot(worker, 0)
-        asked = [worker for worker in ready if not worker.owes_snapshot]
+        asked = [worker for worker in self._ready_workers if not worker.owes_snapshot]
         for worker in asked:
             worker.order("snapshot")
             worker.owes_snapshot = True

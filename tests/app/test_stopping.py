@@ -1,6 +1,7 @@
 """SIGTERM and Ctrl-C, in one process and in several."""
 
 import signal
+import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,7 @@ import psutil
 import pytest
 
 from tests.support.images import photo
-from tests.support.processes import ROOT, eventually, serving
+from tests.support.processes import FAULTY_SERVE, eventually, has_ended, serving
 from tests.support.sockets import Caller, head
 
 UPLOAD = head("POST /v1/predict", f"Content-Length: {len(photo())}", "Expect: 100-continue")
@@ -24,20 +25,10 @@ def refuses_connections(server):
         return True
 
 
-def has_ended(process):
-    return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
-
-
 @pytest.mark.parametrize(("second_signal", "status"), [(None, 0), (signal.SIGTERM, 143)])
 def test_a_stuck_engine_does_not_keep_the_process(tmp_path, second_signal, status):
-    command = [
-        sys.executable,
-        "-m",
-        "tests.support.faulty_server",
-        "serve",
-        f"--drain-timeout={60 if second_signal else 0.3}",
-    ]
-    with serving(command=command, env={"FAULTS": str(tmp_path)}, cwd=ROOT) as server, Caller(server, UPLOAD) as caller:
+    command = [*FAULTY_SERVE, f"--drain-timeout={60 if second_signal else 0.3}"]
+    with serving(command=command, env={"FAULTS": str(tmp_path)}) as server, Caller(server, UPLOAD) as caller:
         (tmp_path / "pause").touch()
         assert caller.reply().status == 100
         caller.send(photo())
@@ -51,6 +42,17 @@ def test_a_stuck_engine_does_not_keep_the_process(tmp_path, second_signal, statu
             assert reply.status == 503
             assert "at most 0.3 seconds" in reply.json()["detail"]
         assert server.process.wait(10) == status
+
+
+def test_a_sigterm_that_arrives_during_a_fork_is_not_lost():
+    program = (
+        "import os, signal; from alexserve.cli.main import main;"
+        "os.register_at_fork(after_in_parent=lambda: signal.raise_signal(signal.SIGTERM)); main()"
+    )
+    command = [sys.executable, "-P", "-c", program, "serve", "--workers=2", "--port=0"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 0
+    assert "Traceback" not in done.stderr
 
 
 def test_workers_stop_accepting_and_reset_nobody():

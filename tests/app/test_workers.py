@@ -1,7 +1,6 @@
 """`serve --workers`."""
 
 import shutil
-import sys
 from contextlib import ExitStack, contextmanager, suppress
 
 import httpx
@@ -10,7 +9,7 @@ import pytest
 from loky import cpu_count
 
 from tests.support.images import photo
-from tests.support.processes import ROOT, error_line, eventually, run, serving
+from tests.support.processes import FAULTY_SERVE, error_line, eventually, has_ended, run, serving
 from tests.support.rollouts import point
 from tests.support.sockets import Caller, head
 from tests.support.tiny_model import write_tiny_model
@@ -75,8 +74,7 @@ def test_the_limits_are_shared_and_a_dead_worker_gives_back_its_part():
 
 
 def test_one_failing_worker_makes_the_server_unready(tmp_path):
-    command = [sys.executable, "-P", ROOT / "tests/support/faulty_server.py", "serve", "--workers=2"]
-    with serving(command=command, env={"FAULTS": str(tmp_path)}) as several:
+    with serving("--workers=2", command=FAULTY_SERVE, env={"FAULTS": str(tmp_path)}) as several:
         failing, sound = workers_of(several)
         (tmp_path / "everything").touch()
         with avoiding(sound, several) as http:
@@ -139,7 +137,7 @@ def test_no_worker_outlives_the_supervisor():
     with serving("--workers=2") as several:
         workers = workers_of(several)
         several.process.kill()
-        eventually(lambda: all(not each.is_running() or each.status() == psutil.STATUS_ZOMBIE for each in workers))
+        eventually(lambda: all(map(has_ended, workers)))
 
 
 def test_a_model_that_does_not_load_is_one_line(small_model, tmp_path):

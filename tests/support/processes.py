@@ -12,10 +12,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import httpx
+import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 ALEXSERVE = [sys.executable, "-P", "-m", "alexserve"]
 ROOT = Path(__file__).parents[2]
+FAULTY_SERVE = [sys.executable, "-P", ROOT / "tests/support/faulty_server.py", "serve"]
 
 
 def run(*arguments, command=ALEXSERVE, **options):
@@ -37,6 +39,13 @@ def eventually(condition, seconds=60):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.01)
     return result
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 @dataclass
