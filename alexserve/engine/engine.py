@@ -19,7 +19,8 @@ from alexserve.engine.backends.interface import Passes, Prepared
 from alexserve.engine.backends.sessions import choose_device
 from alexserve.engine.loading import LoadedModel
 from alexserve.engine.results import Failure, result_or_failure
-from alexserve.engine.scheduling.batcher import Batcher, Finished
+from alexserve.engine.scheduling.batcher import CONCURRENT_GPU_BATCHES, Batcher, Finished
+from alexserve.engine.scheduling.grouping import run_in_groups
 from alexserve.engine.scheduling.lanes import MAX_SECONDS, Lanes
 from alexserve.engine.tasks import Answer, ImageOutput, Task
 from alexserve.errors import AlexserveError, InferenceFailed, UnknownModel
@@ -30,7 +31,6 @@ from alexserve.options import MAX_MEGAPIXELS, Device, DeviceChoice, PrecisionCho
 
 log = logging.getLogger(__name__)
 
-_CONCURRENT_GPU_BATCHES: Final = 2  # one runs while the other's results are built
 _PREVIEW_SECONDS: Final = 0.01  # not counting decoding
 _SHORT_STREAM: Final = 4
 
@@ -103,7 +103,7 @@ class Engine:
         self.observer = Observer()
         self.decoder = Decoder(max_megapixels, self.ledger)
         self._failed_models: weakref.WeakSet[LoadedModel] = weakref.WeakSet()
-        limit = _CONCURRENT_GPU_BATCHES if self.device == "cuda" else None
+        limit = CONCURRENT_GPU_BATCHES if self.device == "cuda" else None
         steps = (self._prepare, self._run_batch, _ReadyJob.batch_share)
         self._lanes = Lanes(lambda: Batcher(*steps, self.threads, limit, self.ledger.unfinished_images))
 
@@ -210,19 +210,18 @@ class Engine:
         return _ReadyJob(task, filename, square, pixels, prepared)
 
     def _run_batch(self, batch: list[_ReadyJob]) -> list[Any]:
-        """Run each group of jobs that have the same model and passes as one backend batch."""
-        groups: dict[tuple[LoadedModel, Passes], dict[int, _ReadyJob]] = {}
-        for position, ready in enumerate(batch):
-            groups.setdefault((ready.task.model, ready.task.passes), {})[position] = ready
-        answers: dict[int, Any] = {}
-        for (model, passes), group in groups.items():
-            prepared, seeds = zip(*((each.prepared, each.task.seed) for each in group.values()), strict=True)
-            with self._stage("head", model):
-                outputs = model.backend.run_batch(prepared, passes, seeds, self._has_one_image)
-            self.observer.batch_ran(len(group))
-            for (position, ready), output in zip(group.items(), outputs, strict=True):
-                answers[position] = ready.task.answer(ImageOutput(ready.filename, ready.square, *output, ready.pixels))
-        return [answers[position] for position in range(len(batch))]
+        return run_in_groups(batch, lambda ready: (ready.task.model, ready.task.passes), self._run_group)
+
+    def _run_group(self, shared: tuple[LoadedModel, Passes], group: list[_ReadyJob]) -> list[Any]:
+        model, passes = shared
+        prepared, seeds = [ready.prepared for ready in group], [ready.task.seed for ready in group]
+        with self._stage("head", model):
+            outputs = model.backend.run_batch(prepared, passes, seeds, self._has_one_image)
+        self.observer.batch_ran(len(group))
+        return [
+            ready.task.answer(ImageOutput(ready.filename, ready.square, *output, ready.pixels))
+            for ready, output in zip(group, outputs, strict=True)
+        ]
 
     @contextmanager
     def _stage(self, name: str, model: LoadedModel) -> Iterator[None]:

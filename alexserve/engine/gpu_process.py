@@ -10,8 +10,10 @@ import signal
 import socket
 import threading
 import time
-from collections import defaultdict
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
 from typing import Final, NamedTuple
 from weakref import WeakValueDictionary
@@ -21,13 +23,13 @@ from alexserve.engine.backends.interface import Backend, ModelOutput, Passes, Pr
 from alexserve.engine.backends.remote import ModelSource
 from alexserve.engine.backends.sessions import choose_device
 from alexserve.engine.loading import load_backend
-from alexserve.engine.scheduling.batcher import Batcher
+from alexserve.engine.scheduling.batcher import CONCURRENT_GPU_BATCHES, Batcher
+from alexserve.engine.scheduling.grouping import run_in_groups
 from alexserve.errors import AlexserveError, DeviceUnavailable, UnusableModel, one_line
 from alexserve.options import Precision
 
 log = logging.getLogger(__name__)
 
-_CONCURRENT_BATCHES: Final = 2  # one is put together while the other runs
 _RESTART_SECONDS: Final = 5
 _EXIT_SECONDS: Final = 2
 
@@ -40,12 +42,13 @@ class GpuProcess:
         verdict, their_verdict = multiprocessing.Pipe(duplex=False)
         with their_verdict:
             self._start(their_verdict)
-        problem: str | None = "CUDA cannot run here: it crashed the process that tried it"
-        with verdict, suppress(EOFError):
-            problem = verdict.recv()
-        if problem:
-            self.close()
-            raise DeviceUnavailable(problem)
+        with verdict:
+            try:
+                _require_cuda(verdict)
+            except BaseException:  # also Ctrl-C and SIGTERM, which the process ignores
+                self._process.kill()
+                self.close()
+                raise
 
     def restart_if_dead(self) -> None:
         if not self._process.is_alive() and time.monotonic() > self._started + _RESTART_SECONDS:
@@ -61,13 +64,37 @@ class GpuProcess:
 
     def _start(self, verdict: Connection | None) -> None:
         self._process = multiprocessing.get_context("spawn").Process(target=_own_the_gpu, args=(self._inside, verdict))
-        self._process.start()
+        with _signals_blocked():  # it inherits that, and so survives until it has imported enough to ignore them
+            self._process.start()
         self._started = time.monotonic()
 
 
+@contextmanager
+def _signals_blocked() -> Iterator[None]:
+    resource_tracker.ensure_running()  # the first spawn would do it, and that unblocks signals
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, _ignored_signals())
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _ignored_signals() -> list[signal.Signals]:
+    """They may go to the whole process group, and the GPU's process must outlive the workers' last requests."""
+    return [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
+
+
+def _require_cuda(verdict: Connection) -> None:
+    try:
+        problem = verdict.recv()
+    except EOFError:
+        problem = "CUDA cannot run here: it crashed the process that tried it"
+    if problem:
+        raise DeviceUnavailable(problem)
+
+
 def _own_the_gpu(door: socket.socket, verdict: Connection | None) -> None:
-    # A signal may go to the whole process group. This process must outlive the workers' last requests.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in _ignored_signals():
         signal.signal(number, signal.SIG_IGN)
     problem = None
     try:
@@ -96,9 +123,9 @@ class _SharedModel:
         self.backend = backend
         self.batcher: Batcher[_Image, _Image, ModelOutput] = Batcher(
             lambda image: image,
-            lambda images: _run_batch(backend, images),
+            lambda images: run_in_groups(images, lambda image: image.passes, partial(_run_group, backend)),
             lambda image: backend.batch_share(image.passes),
-            _CONCURRENT_BATCHES,
+            CONCURRENT_GPU_BATCHES,
         )
 
     def __del__(self) -> None:
@@ -135,12 +162,5 @@ def _serve_channel(channel: Channel, models: _Models) -> None:
             channel.send(model.batcher.submit(images, model.backend.estimated_seconds(passes) * len(images)).result())
 
 
-def _run_batch(backend: Backend, images: list[_Image]) -> list[ModelOutput]:
-    groups: dict[Passes, list[_Image]] = defaultdict(list)
-    for image in images:
-        groups[image.passes].append(image)
-    outputs = {
-        passes: iter(backend.run_batch([each.prepared for each in group], passes, [each.seed for each in group]))
-        for passes, group in groups.items()
-    }
-    return [next(outputs[image.passes]) for image in images]
+def _run_group(backend: Backend, passes: Passes, images: list[_Image]) -> list[ModelOutput]:
+    return backend.run_batch([each.prepared for each in images], passes, [each.seed for each in images])

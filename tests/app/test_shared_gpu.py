@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -10,7 +11,7 @@ import pytest
 from alexserve import Classifier
 from tests.support.gpu import DEVICES
 from tests.support.images import photo
-from tests.support.processes import ROOT, error_line, eventually, run, serving
+from tests.support.processes import ALEXSERVE, ROOT, error_line, eventually, has_ended, run, serving
 from tests.support.reference import by_index, distance
 from tests.support.rollouts import point, under_load
 from tests.support.tiny_model import write_tiny_model
@@ -24,17 +25,9 @@ def env(device):
     return {"PYTHONPATH": os.pathsep.join(paths)} if device == "cpu" else {}
 
 
-def gpu_process_of(server):
-    children = [each for each in psutil.Process(server.process.pid).children() if not has_ended(each)]
-    [process] = [child for child in children if "spawn_main" in str(child.cmdline())]
-    return process
-
-
-def has_ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
+def gpu_process_of(supervisor):
+    children = [each for each in psutil.Process(supervisor.pid).children() if not has_ended(each)]
+    return next((child for child in children if "spawn_main" in str(child.cmdline())), None)
 
 
 def test_each_caller_gets_its_own_answer_through_rollouts_and_a_crash(env, tmp_path):
@@ -55,7 +48,7 @@ def test_each_caller_gets_its_own_answer_through_rollouts_and_a_crash(env, tmp_p
         [embedded] = server.http.post("/v1/embed", content=photo()).json()["results"]
         assert embedded["embedding"] == pytest.approx(exact.embed(photo()).embedding, abs=1e-4)
 
-        first = gpu_process_of(server)
+        first = gpu_process_of(server.process)
         threads_with_a_model = first.num_threads()
         with under_load(server, photo()) as replies:
             for labels in ("ab", "abcd"):
@@ -70,7 +63,7 @@ def test_each_caller_gets_its_own_answer_through_rollouts_and_a_crash(env, tmp_p
         assert len(replies[-1].json()["results"][0]["predictions"]) == 4
         assert "The GPU's process ended with status -9" in server.log
 
-        second = gpu_process_of(server)
+        second = gpu_process_of(server.process)
         with server.start_upload(len(photo()), photo()[:100]) as upload:
             eventually(lambda: server.metric("alexserve_queued_bytes") == 100)
             for process in (second, server.process):  # as a service manager does
@@ -84,9 +77,23 @@ def test_each_caller_gets_its_own_answer_through_rollouts_and_a_crash(env, tmp_p
 
 def test_it_does_not_outlive_a_killed_server(env, tmp_path):
     with serving(write_tiny_model(tmp_path / "tiny", "ab"), "--workers=2", env=env) as server:
-        process = gpu_process_of(server)
+        process = gpu_process_of(server.process)
         server.process.kill()
         eventually(lambda: has_ended(process))
+
+
+def test_a_hangup_and_ctrl_c_while_it_starts(env):
+    command = [*ALEXSERVE, "serve", "--workers=2", "--port=0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, env=os.environ | env, start_new_session=True) as server:
+        try:
+            process = eventually(lambda: gpu_process_of(server))
+            eventually(lambda: process.cpu_times().user > 0.1)  # it is in the middle of its imports
+            for number in (signal.SIGHUP, signal.SIGINT):
+                os.killpg(server.pid, number)
+            assert b"Traceback" not in server.communicate(timeout=30)[1]
+            assert server.returncode == 130
+        finally:
+            server.kill()
 
 
 def test_a_model_that_does_not_load_there_is_one_line(env, tmp_path):

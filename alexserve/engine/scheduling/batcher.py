@@ -21,6 +21,7 @@ Item = TypeVar("Item")
 Prepared = TypeVar("Prepared")
 Answer = TypeVar("Answer")
 
+CONCURRENT_GPU_BATCHES: Final = 2  # one runs while the CPU works on the other
 _MAX_HOLD_SECONDS: Final = 0.1
 
 
@@ -60,7 +61,10 @@ class Batcher(Generic[Item, Prepared, Answer]):
         batches_at_once: int | None = None,
         all_unfinished: Tally | None = None,
     ) -> None:
-        """`batches_at_once` is for batches that run on a GPU. The workers busy in `all_unfinished` divide `threads`."""
+        """`batches_at_once` is for batches that run on a GPU, and so take no core.
+
+        `all_unfinished` counts the items of all a server's workers. Those that have any divide `threads` between them.
+        """
         self.waiting: FairQueue[_Request[Answer], tuple[int, Item]] = FairQueue()
         self.unfinished = 0
         """How many items are queued, held for a batch or being processed."""
@@ -122,7 +126,8 @@ class Batcher(Generic[Item, Prepared, Answer]):
             request = self._requests.pop(future)
             if future.cancelled():
                 kept = [held for held in self._held if held.request is not request]
-                self._count_unfinished(len(kept) - len(self._held) - self.waiting.remove(request))
+                dropped = self.waiting.remove(request) + len(self._held) - len(kept)
+                self._count_unfinished(-dropped)
                 self._held = kept
                 self._condition.notify_all()
 
@@ -132,8 +137,9 @@ class Batcher(Generic[Item, Prepared, Answer]):
         return thread
 
     def _free_cores(self) -> int:
-        share = math.ceil(self._max_threads / (len(self._all_unfinished.nonzero) or 1))
-        return share - self.preparing - self._running_batches * self._batches_take_cores
+        busy_workers = len(self._all_unfinished.nonzero) or 1
+        in_use = self.preparing + (self._running_batches if self._batches_take_cores else 0)
+        return math.ceil(self._max_threads / busy_workers) - in_use
 
     def _wake_threads(self) -> None:
         if steps := bool(self._held) + len(self.waiting):
