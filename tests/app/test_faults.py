@@ -1,7 +1,6 @@
 """Overload, lost callers, failing inference and shutdown, each on a real server process."""
 
 import http.client
-import sys
 import time
 import urllib.error
 import urllib.request
@@ -13,9 +12,8 @@ import pytest
 from PIL import Image
 
 from tests.support.images import encoded, photo
-from tests.support.processes import ROOT, eventually, serving
+from tests.support.processes import FAULTY_SERVE, eventually, serving
 
-FAULTY_SERVE = [sys.executable, "-P", ROOT / "tests/support/faulty_server.py", "serve"]
 PHOTO = photo()
 PADDED_PHOTO = PHOTO.ljust(900_000, b"\0")
 
@@ -31,7 +29,8 @@ def faulty_server(faults, *options):
 
 @pytest.fixture(scope="module")
 def shared_server(faults):
-    with faulty_server(faults, "--max-request-mb=1", "--max-queued-mb=3", "--upload-timeout=1") as running:
+    limits = ["--max-request-mb=1", "--max-queued-mb=3", "--upload-timeout=1"]
+    with faulty_server(faults, "--workers=2", *limits) as running:
         yield running
 
 
@@ -43,7 +42,7 @@ def server(shared_server):
 
 @pytest.fixture
 def own_server(faults):
-    """With the default limits, and free to be stopped."""
+    """One worker with the default limits, and free to be stopped."""
     with faulty_server(faults) as running:
         yield running
 
@@ -73,6 +72,11 @@ def counter(server, name, **labels):
     return lambda: server.metric(name, **labels) - start
 
 
+def wait_until_queued(server, images):
+    """Goes by the bytes, as the queue's depth depends on how many workers the images went to."""
+    eventually(lambda: server.metric("alexserve_queued_bytes") >= sum(len(image) + 64_000 for image in images))
+
+
 def status_from(connection):
     with http.client.HTTPResponse(connection) as reply:
         reply.begin()
@@ -82,7 +86,7 @@ def status_from(connection):
 def test_a_full_queue_says_when_to_retry_and_recovers(server, fault, pool):
     with fault("pause"):
         accepted = [pool.submit(server.predict, PADDED_PHOTO) for _ in range(3)]
-        eventually(lambda: server.metric("alexserve_queue_depth") == 2)
+        wait_until_queued(server, [PADDED_PHOTO] * 3)
         for body in (PADDED_PHOTO, [PADDED_PHOTO]):  # with a declared length, and chunked
             refused = server.predict(body)
             assert (refused.status_code, refused.json()["code"]) == (503, "overloaded")
@@ -162,7 +166,7 @@ def test_a_failed_inference_fails_only_its_own_request(server, fault, pool):
     with fault("black-images"):
         with fault("pause"):
             replies = [pool.submit(server.predict, body) for body in (PHOTO, black, PHOTO)]
-            eventually(lambda: server.metric("alexserve_queue_depth") == 2)
+            wait_until_queued(server, (PHOTO, black, PHOTO))
         assert [reply.result().status_code for reply in replies] == [200, 500, 200]
         assert replies[1].result().json()["code"] == "inference_failed"
         assert server.http.get("/readyz").status_code == 200
@@ -172,7 +176,7 @@ def test_readyz_is_red_while_the_engine_cannot_recover(server, fault):
     with fault("everything"):
         assert server.predict(PHOTO).status_code == 500
         assert [server.http.get(path).status_code for path in ("/readyz", "/healthz")] == [503, 200]
-    assert server.http.get("/readyz").status_code == 200
+    eventually(lambda: server.http.get("/readyz").status_code == 200, seconds=10)
 
 
 def test_a_bug_goes_to_the_log_and_not_to_the_caller(server, fault):
@@ -195,7 +199,7 @@ def test_sigterm_finishes_every_accepted_request(own_server, fault, pool):
 
     with fault("pause"):
         accepted = [pool.submit(server.predict, PHOTO) for _ in range(6)]
-        eventually(lambda: server.metric("alexserve_queue_depth") == 5)
+        wait_until_queued(server, [PHOTO] * 6)
         with server.start_upload(len(PHOTO), PHOTO[:5000]) as uploading:
             server.http.get("/healthz")
             server.process.terminate()

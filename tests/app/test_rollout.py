@@ -5,6 +5,7 @@ import shutil
 import signal
 import weakref
 from contextlib import closing
+from http.client import HTTPResponse
 
 import pytest
 
@@ -37,8 +38,12 @@ def version_of(folder):
     return read_manifest(folder).version
 
 
-def wait_for(server, folder, workers=1):
-    eventually(lambda: server.metric("alexserve_model_workers", version=version_of(folder)) == workers)
+def workers_serving(server, **labels):
+    return server.metric("alexserve_model_workers", **labels)
+
+
+def wait_for(server, folder):
+    eventually(lambda: workers_serving(server, version=version_of(folder)) == workers_serving(server))
 
 
 def test_names_and_default_crops(old, new, tmp_path):
@@ -70,7 +75,7 @@ def test_rollouts_and_a_broken_model_fail_no_request(old, new, tmp_path, workers
             if folder == broken:
                 eventually(lambda: server.metric("alexserve_rollout_failed", model="live") == workers)
                 assert "model.onnx is damaged" in server.log
-            wait_for(server, new if folder == broken else folder, workers)
+            wait_for(server, new if folder == broken else folder)
             enough = len(replies) + 10
             eventually(lambda enough=enough: len(replies) > enough)
         eventually(lambda: server.metric("alexserve_rollouts_total", outcome="loaded") == 4 * workers)
@@ -90,24 +95,25 @@ def test_rollouts_and_a_broken_model_fail_no_request(old, new, tmp_path, workers
 
 def test_watch_follows_a_link_and_waits_out_a_slow_copy(old, new, tmp_path):
     live, copy = point(tmp_path / "live", old), tmp_path / "copy"
-    with serving(live, "--watch") as server:
+    with serving(live, "--watch", "--workers=2") as server:
         with server.start_upload(len(PHOTO), PHOTO[:100]) as upload:
             eventually(lambda: server.metric("alexserve_queued_bytes") == 100)
             point(live, new)
             wait_for(server, new)
             upload.sendall(PHOTO[100:])
-            with upload.makefile("rb") as reply:
+            with HTTPResponse(upload) as reply:
+                reply.begin()
                 assert version_of(old).encode() in reply.read()
 
         copy.mkdir()
         shutil.copy(old / "manifest.json", copy)
         point(live, copy)
-        eventually(lambda: server.metric("alexserve_rollout_failed"))
+        eventually(lambda: server.metric("alexserve_rollout_failed") == 2)
         assert server.predict(PHOTO).json()["version"] == version_of(new)
         assert server.http.get("/readyz").status_code == 200
         shutil.copy(old / "model.onnx", copy)
         wait_for(server, old)
-        assert server.metric("alexserve_rollouts_total", outcome="failed") == 1
+        assert server.metric("alexserve_rollouts_total", outcome="failed") == 2
 
 
 def test_another_kind_of_network_rolls_out_and_says_what_it_lacks(old, tmp_path):
