@@ -221,6 +221,7 @@ def main(
         backend = LoadedModel(model, folder, "cpu", "auto").backend
         print(f"On this CPU, alexserve runs {model} in {backend.precision}.")
         kinds = [kind for kind in kinds if backend.has_dropout or not WORK[kind].samples]
+        del backend  # it maps the weights that the server shares, which would lower the server's PSS
     if any(PEERS[peer].runtime == "OpenVINO" for peer in peers):
         print(f"OpenVINO's default here is {openvino_precision()}.")
     with TemporaryDirectory() as scratch:
