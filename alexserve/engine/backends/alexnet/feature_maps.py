@@ -152,6 +152,7 @@ class TenCropMaps(FeatureMaps):
         rows, padding_row = self._padded_rows(0), self._layout.row_count
         windows, layout = self._layout.windows(stage.kernel, stage.stride, stage.padding)
         tap_sets, edges = np.unique(_taps_to_keep(windows != padding_row, stage.kernel), axis=0, return_inverse=True)
+        edges = edges.ravel()  # NumPy 2.0.0 gives a column
         parts = []
         for edge, taps in enumerate(tap_sets):
             values = self._gather(rows, windows[edges == edge][None, :, taps])
