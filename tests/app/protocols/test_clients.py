@@ -1,15 +1,9 @@
 """Other servers' clients, against a real server."""
 
-import base64
-import gzip
 import json
 import shutil
-import struct
-import zlib
-from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
 
-import numpy as np
 import pytest
 import tritonclient.http as triton
 from huggingface_hub import InferenceClient
@@ -17,69 +11,22 @@ from huggingface_hub.errors import HfHubHTTPError
 from PIL import Image
 from tritonclient.utils import InferenceServerException
 
-from tests.app.test_faults import faulty_server
-from tests.support.images import encoded, photo, png_claiming
-from tests.support.processes import eventually, run, serving
-
-PHOTO, OTHER_PHOTO = photo(), photo(1)
-BASE64 = base64.b64encode(PHOTO).decode()
-INFER, HF, TORCHSERVE = "/v2/models/flowers/infer", "/hf/flowers", "/predictions/flowers"
-KEY = "a-key"
-BEARER = {"Authorization": f"Bearer {KEY}"}
-
-
-def predictions(server, image=PHOTO, headers=None, **options):
-    return server.predict(image, headers, **options).json()["results"][0]["predictions"]
-
-
-def ranked(server, image=PHOTO, **options):
-    return [(guess["label"], guess["probability"]) for guess in predictions(server, image, **options)]
-
-
-def by_index(server, image=PHOTO, **options):
-    guesses = sorted(predictions(server, image, top_k=10**6, **options), key=lambda guess: guess["index"])
-    return [guess["probability"] for guess in guesses]
-
-
-def triton_client(server):
-    return triton.InferenceServerClient(server.url.removeprefix("http://"))
-
-
-def tensor(*files, binary=True):
-    values = np.array(files if binary else [base64.b64encode(file) for file in files], object)
-    return [triton.InferInput("image", [len(files)], "BYTES").set_data_from_numpy(values, binary)]
-
-
-def message(**changes):
-    return {"inputs": [{"name": "image", "datatype": "BYTES", "shape": [1], "data": [BASE64], **changes}]}
-
-
-def with_binary(binary, count=1, size=None):
-    size = len(binary) if size is None else size
-    head = json.dumps(message(data=None, shape=[count], parameters={"binary_data_size": size})).encode()
-    return {"content": head + binary, "headers": {"Inference-Header-Content-Length": str(len(head))}}
-
-
-def element(file):
-    return struct.pack("<I", len(file)) + file
-
-
-def encoded_as(encoding, content):
-    return {"content": content, "headers": {"content-encoding": encoding}}
-
-
-def request_for(path, file):
-    return with_binary(element(file)) if path == INFER else {"content": file, "headers": {}}
-
-
-def error_text(reply):
-    """Also checks that the error has its protocol's shape."""
-    body = reply.json()
-    if reply.url.path.startswith("/predictions"):
-        assert (list(body), body["code"]) == (["code", "type", "message"], reply.status_code)
-        return f"{body['type']}: {body['message']}"
-    assert list(body) == ["error"]
-    return body["error"]
+from tests.support.images import encoded
+from tests.support.processes import run, serving
+from tests.support.protocols import (
+    BASE64,
+    HF,
+    INFER,
+    OTHER_PHOTO,
+    PHOTO,
+    TORCHSERVE,
+    by_index,
+    message,
+    predictions,
+    ranked,
+    tensor,
+    triton_client,
+)
 
 
 @pytest.fixture
@@ -216,136 +163,3 @@ def test_torchserves_own_examples(server, arguments, tmp_path):
     url = f"{server.url}/predictions/small?top_k=2&crops=1"
     printed = run("-s", "--noproxy", "*", url, *arguments, command=["curl"], cwd=tmp_path).stdout
     assert list(json.loads(printed).items()) == ranked(server, model="small", top_k=2, crops=1)
-
-
-@pytest.mark.parametrize(
-    ("path", "request_parts", "status", "cause"),
-    [
-        (INFER, {"content": PHOTO}, 400, "Invalid JSON"),
-        (INFER, {"json": {"inputs": []}}, 400, "The one input is `image`"),
-        (INFER, {"json": message(name="input")}, 400, "'image'"),
-        (INFER, {"json": message(datatype="FP32")}, 400, "'BYTES'"),
-        (INFER, {"json": message(shape=[0])}, 400, "shape"),
-        (INFER, {"json": message(shape=[1, 3])}, 400, "[N] or [N, 1]"),
-        (INFER, {"json": message(shape=[2])}, 400, "`data` has 1"),
-        (INFER, {"json": message(data=None)}, 400, "either `data` or"),
-        (INFER, {"json": message(data=["http://127.0.0.1/a.jpg"])}, 400, "downloads nothing"),
-        (INFER, {"json": message() | {"outputs": [{"name": "logits"}]}}, 400, "'probabilities'"),
-        (INFER, {"json": message() | {"parameters": {"crops": 3}}}, 400, "crops"),
-        (INFER, {"json": message(shape=[257], data=[""] * 257)}, 413, "256 images"),
-        (INFER, {"json": message(data=[0] * 100_000)}, 413, "too many values"),
-        (INFER, with_binary(element(b"") * 257, count=257), 413, "256 images"),
-        (INFER, with_binary(element(png_claiming(20_000, 20_000))), 413, "210 megapixels"),
-        (INFER, with_binary(element(PHOTO), size=7), 400, "binary_data_size is 7"),
-        (INFER, with_binary(PHOTO), 400, "after its length"),
-        (INFER, with_binary(b"\0"), 400, "after its length"),
-        (INFER, with_binary(element(PHOTO), count=2), 400, "2 files"),
-        (INFER, with_binary(element(PHOTO) * 2), 400, "after its length"),
-        *[
-            (INFER, {"json": message(), "headers": {"Inference-Header-Content-Length": text}}, 400, "length of the")
-            for text in ("-1", "0", "x", "9" * 9, "9" * 5000, b"\xb2")
-        ],
-        (INFER, encoded_as("br", b"{}"), 400, "gzip or deflate"),
-        (INFER, encoded_as("gzip", b"{}"), 400, "not gzip"),
-        (INFER, encoded_as("gzip", gzip.compress(b"{}")[:-1]), 400, "cut short"),
-        (INFER, encoded_as("deflate", zlib.compress(b"{}") + b"!"), 400, "after the end"),
-        ("/v2/models/flowers/versions/2/infer", {"json": message()}, 404, "no version '2'"),
-        ("/v2/repository/index", {}, 404, "/docs"),
-        (HF, {"content": b"%PDF-1.7"}, 400, "PDF"),
-        (HF, {"json": {"image": BASE64}}, 400, '"inputs"'),
-        (HF, {"json": {"inputs": "https://127.0.0.1/a.jpg"}}, 400, "downloads nothing"),
-        (HF, {"json": {"inputs": BASE64, "parameters": {"top_k": 0}}}, 400, "top_k"),
-        (HF, {"json": {"inputs": BASE64, "parameters": {"function_to_apply": "sigmoid"}}}, 400, "softmax"),
-        (HF, {"json": {"inputs": [0] * 100_000}}, 413, "too many values"),
-        (TORCHSERVE, {"content": b""}, 400, "BadRequestException"),
-        (TORCHSERVE, {"files": [("data", ("a", PHOTO))] * 2}, 400, "one image a request"),
-        (f"{TORCHSERVE}?crops=2", {"content": PHOTO}, 400, "crops"),
-        (f"{TORCHSERVE}/2.0", {"content": PHOTO}, 404, "no version '2.0'"),
-        ("/predictions/absent", {"content": PHOTO}, 404, "ModelNotFoundException"),
-        ("/predictions", {}, 404, "ResourceNotFoundException"),
-    ],
-    ids=lambda value: value if isinstance(value, str) else "",
-)
-def test_a_mistake_is_named_in_the_protocols_shape(server, path, request_parts, status, cause):
-    reply = server.http.post(path, **request_parts)
-    assert reply.status_code == status
-    assert cause in error_text(reply)
-
-
-@pytest.fixture(scope="module")
-def faults(tmp_path_factory):
-    return tmp_path_factory.mktemp("faults")
-
-
-@pytest.fixture(scope="module")
-def strict(faults):
-    with faulty_server(faults, "--max-request-mb=1", "--max-queued-mb=2", f"--api-key={KEY}") as running:
-        running.http.headers.update(BEARER)
-        yield running
-
-
-def test_each_client_can_send_the_key(strict):
-    with triton_client(strict) as client:
-        assert client.is_server_ready()
-        assert not client.is_model_ready("flowers")
-        with pytest.raises(InferenceServerException, match=r"\[401\] the API key"):
-            client.infer("flowers", tensor(PHOTO))
-        rows = client.infer("flowers", tensor(PHOTO), headers=dict(BEARER)).as_numpy("probabilities")
-        assert rows.tolist() == [by_index(strict)]
-    with pytest.raises(HfHubHTTPError, match="the API key"):
-        InferenceClient(f"{strict.url}{HF}", token="hf_private").image_classification(PHOTO)
-    assert InferenceClient(f"{strict.url}{HF}", token=KEY).image_classification(PHOTO)[0].label == ranked(strict)[0][0]
-    assert "InvalidKeyException" in error_text(strict.http.put(TORCHSERVE, headers={"Authorization": ""}))
-    assert "hf_private" not in strict.log
-
-
-@pytest.mark.parametrize("path", [INFER, HF, TORCHSERVE])
-def test_the_size_limit_and_the_queue_hold(strict, faults, path):
-    too_large = strict.http.post(path, **request_for(path, bytes(1_100_000)))
-    assert too_large.status_code == 413
-    assert "1 MB" in error_text(too_large)
-    padded = request_for(path, PHOTO.ljust(900_000, b"\0"))
-    with ThreadPoolExecutor(2) as pool:
-        (faults / "pause").touch()
-        try:
-            accepted = [pool.submit(strict.http.post, path, **padded) for _ in range(2)]
-            eventually(lambda: strict.metric("alexserve_queued_bytes") > 1_900_000)
-            refused = strict.http.post(path, **padded)
-        finally:
-            (faults / "pause").unlink()
-    assert (refused.status_code, refused.headers["retry-after"]) == (503, "1")
-    assert "queue is full" in error_text(refused)
-    assert [reply.result().status_code for reply in accepted] == [200, 200]
-    assert strict.metric("alexserve_queued_bytes") == 0
-
-
-def test_a_preview_is_under_the_key_and_the_size_limit(strict):
-    assert strict.http.post("/v1/preview", content=PHOTO).status_code == 200
-    assert strict.http.post("/v1/preview", content=PHOTO, headers={"Authorization": ""}).status_code == 401
-    assert strict.http.post("/v1/preview", content=bytes(1_100_000)).status_code == 413
-
-
-@pytest.mark.parametrize("compression", ["gzip", "deflate"])
-def test_the_size_limit_is_for_the_inflated_body(strict, compression):
-    def infer(size):
-        padded = tensor(PHOTO.ljust(size, b"\0"))
-        return client.infer("flowers", padded, headers=dict(BEARER), request_compression_algorithm=compression)
-
-    with triton_client(strict) as client:
-        assert infer(900_000).as_numpy("probabilities").tolist() == [by_index(strict)]
-        with pytest.raises(InferenceServerException, match=r"\[413\] .* 1 MB"):
-            infer(20_000_000)
-
-
-def test_probes_follow_a_failing_model(strict, faults):
-    def probes():
-        paths = ("/v2/health/live", "/v2/health/ready", "/v2/models/flowers/ready")
-        return [strict.http.get(path).status_code for path in paths], strict.http.get("/ping").json()["status"]
-
-    (faults / "everything").touch()
-    try:
-        assert "InternalServerException" in error_text(strict.http.put(TORCHSERVE, content=PHOTO))
-        assert probes() == ([200, 503, 503], "Unhealthy")
-    finally:
-        (faults / "everything").unlink()
-    assert probes() == ([200, 200, 200], "Healthy")
