@@ -18,6 +18,23 @@ def torch_probabilities(network, image, crops):
     return network(torch_crops(image, crops)).softmax(1).mean(0).numpy()
 
 
+@torch.no_grad()
+def torch_dropout_logits(network, image, masks):
+    """The centre crop's logits, with each dropout layer's mask given as [samples, inputs]."""
+    x, masks = network.features(torch_crops(image, 1)).flatten(1), iter(masks)
+    for layer in network.classifier:
+        x = x * torch.tensor(next(masks)) / (1 - layer.p) if isinstance(layer, torch.nn.Dropout) else layer(x)
+    return x.numpy()
+
+
+@torch.no_grad()
+def torch_heatmap_logits(network, image):
+    """The centre crop's logits with no cell of its last feature map, and then with each cell alone."""
+    maps = network.features(torch_crops(image, 1)).flatten(2)
+    cells = torch.eye(1 + maps.shape[2])[:, None, 1:]
+    return network.classifier((maps * cells).flatten(1)).numpy()
+
+
 def by_index(result, field="probability"):
     """A result's probabilities in the order of the labels, from the Python API or from JSON."""
     predictions = (result if isinstance(result, dict) else result.model_dump())["predictions"]

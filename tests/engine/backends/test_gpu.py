@@ -8,8 +8,8 @@ import torch
 from PIL import Image
 
 from alexserve import Classifier
-from alexserve.engine.backends.alexnet.cpu import CpuBackend, cpu_graphs
 from alexserve.engine.backends.alexnet.gpu import GpuBackend
+from alexserve.engine.backends.alexnet.masks import masks
 from alexserve.engine.backends.interface import Passes
 from alexserve.engine.backends.sessions import Session
 from alexserve.engine.probabilities import mean_of_crops
@@ -25,7 +25,14 @@ from tests.support.gpu import DEVICES, on_a_gpu
 from tests.support.images import photo
 from tests.support.narrow import narrow_checkpoint
 from tests.support.processes import serving
-from tests.support.reference import by_index, distance, torch_probabilities
+from tests.support.reference import (
+    by_index,
+    distance,
+    torch_crops,
+    torch_dropout_logits,
+    torch_heatmap_logits,
+    torch_probabilities,
+)
 
 IMAGES = synthetic_images(5, seed=3)
 TOLERANCES = {"fp32": 1e-4, "fp16": 0.005}
@@ -36,10 +43,9 @@ def parts(checkpoint):
 
 
 @cache
-def network_for(preset, device):
-    """A checkpoint, and the CPU's runner for it. Only a GPU is quick enough at full size."""
-    checkpoint = narrow_checkpoint(preset) if device == "cpu" else untrained_checkpoint(preset)
-    return checkpoint, CpuBackend(checkpoint, None, cpu_graphs(*parts(checkpoint), None))
+def checkpoint_for(preset, device):
+    """Only a GPU is quick enough at full size."""
+    return narrow_checkpoint(preset) if device == "cpu" else untrained_checkpoint(preset)
 
 
 @pytest.fixture
@@ -60,21 +66,22 @@ def head_runs(monkeypatch):
 @pytest.mark.parametrize("precision", TOLERANCES)
 @pytest.mark.parametrize("preset", PRESETS)
 def test_crops_dropout_and_heat_maps_agree(preset, precision, device):
-    checkpoint, on_a_cpu = network_for(preset, device)
-    backend = GpuBackend(*parts(checkpoint), precision, device)
+    checkpoint, image, tolerance = checkpoint_for(preset, device), Image.fromarray(IMAGES[0]), TOLERANCES[precision]
+    backend, network = GpuBackend(*parts(checkpoint), precision, device), checkpoint.network
     for crops in (1, 10):
         [output] = backend.run(IMAGES[:1], Passes(crops))
-        expected = torch_probabilities(checkpoint.network, Image.fromarray(IMAGES[0]), crops)
-        assert distance(mean_of_crops(output.logits[0]), expected) < TOLERANCES[precision]
+        assert distance(mean_of_crops(output.logits[0]), torch_probabilities(network, image, crops)) < tolerance
+    pooled = network.features(torch_crops(image, 1)).detach().amax((2, 3)).numpy()
+    np.testing.assert_allclose(output.pooled_features[:1], pooled, atol=tolerance * pooled.max())
 
-    # test_uncertainty.py holds the CPU's masked passes to PyTorch's. The same seed gives the same masks here.
-    for passes in (Passes(1, samples=8), Passes(1, heatmap=True)):
-        [ours], [theirs] = (each.run(IMAGES[:1], passes, [7]) for each in (backend, on_a_cpu))
-        assert np.ptp(theirs.logits, axis=0).max() > 0.02, "the masks must matter, or this shows nothing"
-        assert np.abs(mean_of_crops(ours.logits) - mean_of_crops(theirs.logits)).max() < TOLERANCES[precision]
-        np.testing.assert_allclose(
-            ours.pooled_features, theirs.pooled_features, atol=TOLERANCES[precision] * theirs.pooled_features.max()
-        )
+    [[_, *drawn]] = masks(checkpoint.architecture, Passes(1, samples=8), [7], max_passes=9)
+    for passes, expected in {
+        Passes(1, samples=8): torch_dropout_logits(network, image, [mask[0, 1:, 0] for mask in drawn[-2:]]),
+        Passes(1, heatmap=True): torch_heatmap_logits(network, image),
+    }.items():
+        [output] = backend.run(IMAGES[:1], passes, [7])
+        assert np.ptp(expected, axis=0).max() > 0.02, "the masks must matter, or this shows nothing"
+        assert np.abs(mean_of_crops(output.logits[1:]) - mean_of_crops(expected[:, None])).max() < tolerance
 
 
 @pytest.mark.parametrize("device", DEVICES)
