@@ -73,11 +73,13 @@ class Graph:
                         self._graph.initializer.add().CopyFrom(self.source[name])
                         self._copied.add(name)
 
-    def normalise(self, pixels: str, preprocessing: Preprocessing) -> str:
-        """uint8 [N, rows, columns, 3] -> float32 [N, 3, rows, columns]."""
-        mean, std = 255 * np.array([preprocessing.mean, preprocessing.std], np.float32).reshape(2, 1, 3, 1, 1)
-        channels_first = self("Transpose", self.cast(pixels, np.float32), perm=[0, 3, 1, 2])
-        return self("Div", self("Sub", channels_first, mean), std)
+    def normalise(self, pixels: str, preprocessing: Preprocessing, channels_last: bool = False) -> str:
+        """uint8 [N, rows, columns, 3] -> float32 [N, 3, rows, columns], unless the channels stay last."""
+        x, scaling = self.cast(pixels, np.float32), 255 * np.array([preprocessing.mean, preprocessing.std], np.float32)
+        if not channels_last:
+            x, scaling = self("Transpose", x, perm=[0, 3, 1, 2]), scaling.reshape(2, 1, 3, 1, 1)
+        mean, std = scaling
+        return self("Div", self("Sub", x, mean), std)
 
     def cast(self, value: str, dtype: DTypeLike) -> str:
         return self("Cast", value, to=_element_type(dtype))

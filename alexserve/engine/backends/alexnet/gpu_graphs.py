@@ -25,8 +25,7 @@ def crops_in_blocks(
 ) -> str:
     """Normalise the input. Then one Gather crops, mirrors and pads it, and makes each 4 x 4 block one position."""
     images, crops = counts
-    mean, std = 255 * np.array([preprocessing.mean, preprocessing.std], np.float32)
-    pixels = graph.cast(graph("Div", graph("Sub", graph.cast(graph.input, np.float32), mean), std), dtype)
+    pixels = graph.cast(graph.normalise(graph.input, preprocessing, channels_last=True), dtype)
     pixels = graph("Concat", graph("Reshape", pixels, integers(images, -1, 3)), np.zeros((images, 1, 3), dtype), axis=1)
 
     positions = np.arange(IMAGE_SIZE**2, dtype=np.int32).reshape(IMAGE_SIZE, IMAGE_SIZE)
