@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from alexserve.engine.backends.channel import Channel
 from alexserve.engine.backends.interface import Backend, ModelOutput, Passes, Prepared
@@ -14,6 +14,9 @@ from alexserve.errors import InferenceFailed
 from alexserve.images.preprocessing import Pixels
 from alexserve.manifest import Manifest
 from alexserve.options import CropCount, Precision
+
+_IMAGES_PER_MESSAGE: Final = 8
+"""The GPU's process joins messages into full batches. A worker that sent all its images at once would then be idle."""
 
 
 class ModelSource(NamedTuple):
@@ -45,7 +48,7 @@ class RemoteBackend(Backend):
         return [_unless_failed(output) for output in outputs]
 
     def batch_share(self, passes: Passes) -> float:
-        return self._local.batch_share(passes)
+        return max(1 / _IMAGES_PER_MESSAGE, self._local.batch_share(passes))
 
     def estimated_seconds(self, passes: Passes) -> float:
         return self._local.estimated_seconds(passes)
