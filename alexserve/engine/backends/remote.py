@@ -55,12 +55,17 @@ class RemoteBackend(Backend):
 
     def _ask(self, question: object) -> Any:
         """If the process has died, ask its replacement, once."""
-        with suppress(IndexError, OSError):
-            return self._exchange(self._idle.pop(), question)
         try:
+            with suppress(OSError):
+                return self._exchange(self._free_channel(), question)
             return self._exchange(self._connect()[0], question)
         except Exception as error:
             raise InferenceFailed(f"the GPU's process did not answer: {error}") from error
+
+    def _free_channel(self) -> Channel:
+        with suppress(IndexError):
+            return self._idle.pop()
+        return self._connect()[0]
 
     def _exchange(self, channel: Channel, question: object) -> Any:
         channel.send(question)
